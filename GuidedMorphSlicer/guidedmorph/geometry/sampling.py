@@ -1,0 +1,93 @@
+"""Reading a volume at the places that a transform names."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import grid_sample
+
+from guidedmorph.geometry import spline
+from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.separable import along_axis, tensor
+from guidedmorph.geometry.space import RAS_LPS, Array, translation
+from guidedmorph.geometry.transform import Transform
+from guidedmorph.geometry.volume import Volume
+
+CPU = torch.device("cpu")
+
+
+def ras_to_sampler(grid: Grid) -> Array:
+    """To the units of `sample`: (i, j, k), each from -1 to 1 between the volume's outer faces."""
+    return translation(1 / grid.size - 1) @ np.diag([*(2 / grid.size), 1]) @ grid.ras_to_ijk
+
+
+def sample(values: Tensor, where: Tensor, mode: str = "bilinear") -> Tensor:
+    """Interpolate (C, K, J, I) at (..., 3) in sampler units, repeating the edge. Returns (C, ...)."""
+    points = where.reshape(-1, 3)
+    count = len(points)
+    # On the CPU, grid_sample gives each thread one item of the batch.
+    parts = max(1, min(torch.get_num_threads(), count // 2048))
+    if count % parts:
+        points = torch.cat([points, points[: -count % parts]])
+    batch = values.expand(parts, *values.shape)
+    found = grid_sample(batch, points.view(parts, 1, 1, -1, 3), mode, padding_mode="border", align_corners=False)
+    return found.transpose(0, 1).reshape(len(values), -1)[:, :count].reshape(len(values), *where.shape[:-1])
+
+
+def inside(where: Tensor) -> Tensor:
+    i, j, k = where.abs().unbind(-1)
+    return torch.maximum(torch.maximum(i, j), k) <= 1
+
+
+def slabs(grid: Grid, device: torch.device) -> Iterator[slice]:
+    """Runs of slices small enough to stay in a CPU's cache, or large enough to fill a GPU."""
+    voxels = 2**19 if device.type == "cpu" else 2**24
+    step = max(1, voxels // (grid.shape[1] * grid.shape[2]))
+    return (slice(first, first + step) for first in range(0, grid.shape[0], step))
+
+
+def mapped_voxels(transform: Transform, then: Array, device: torch.device) -> Iterator[tuple[slice, Tensor]]:
+    """Slab by slab, where each voxel of the transform's grid goes, passed through the 4x4 matrix `then`."""
+    matrix = then @ transform.affine_ras
+    return _evaluated(transform, matrix[:3, :3], matrix @ transform.grid.ijk_to_ras, device)
+
+
+def displacement_lps(transform: Transform, device: torch.device = CPU) -> Array:
+    """The whole transform as ITK's displacement field: float32 (K, J, I, 3) on its grid, in LPS millimetres."""
+    ramp = RAS_LPS @ (transform.affine_ras - np.eye(4)) @ transform.grid.ijk_to_ras
+    vectors = np.empty((*transform.grid.shape, 3), np.float32)
+    for slab, part in _evaluated(transform, (RAS_LPS @ transform.affine_ras)[:3, :3], ramp, device):
+        torch.from_numpy(vectors[slab]).copy_(part)
+    return vectors
+
+
+def _evaluated(transform: Transform, mix: Array, ramp: Array, device: torch.device) -> Iterator[tuple[slice, Tensor]]:
+    """mix @ field + ramp @ (i, j, k, 1), as (k, J, I, 3). The ramp rides along as two more knots on each axis."""
+    grid, field = transform.grid, transform.field
+    bases = [np.stack([np.ones(count), np.arange(count)], axis=1) for count in grid.shape]
+    core = np.zeros((2, 2, 2, 3), np.float32)
+    if field:
+        offsets = spline.offsets_from(field.knots, grid)
+        bases = [np.hstack([line, spline.basis(table)]) for line, table in zip(bases, offsets, strict=True)]
+        core = np.pad(np.tensordot(field.coefficients_mm, mix.astype(np.float32), (0, 1)), [(2, 0)] * 3 + [(0, 0)])
+    core[0, 0, 1], core[0, 1, 0], core[1, 0, 0], core[0, 0, 0] = ramp[:3].T
+    k, j, i = (tensor(matrix, device) for matrix in bases)
+    rows = (i @ tensor(core, device)).flatten(-2)
+    for slab in slabs(grid, device):
+        yield slab, (j @ along_axis(rows, k[slab], 0)).unflatten(-1, (-1, 3))
+
+
+def warp_volume(volume: Volume, transform: Transform, device: torch.device = CPU) -> Volume:
+    """Resample once, linearly, on to the transform's grid. The value type is kept; outside the scan is zero."""
+    source = tensor(volume.values, device)[None]
+    warped = np.empty(transform.grid.shape, volume.values.dtype)
+    for slab, where in mapped_voxels(transform, ras_to_sampler(volume.grid), device):
+        part = sample(source, where)[0].nan_to_num_(0, 0, 0).mul_(inside(where))
+        warped[slab] = (part if warped.dtype.kind == "f" else part.round_()).cpu().numpy()
+    return Volume(warped, transform.grid)
+
+
+def unmoved(grid: Grid) -> Transform:
+    """The transform that only carries a volume on to another grid."""
+    return Transform(np.eye(4), None, grid)

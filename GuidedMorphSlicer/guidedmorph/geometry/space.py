@@ -1,0 +1,32 @@
+"""Patient space. The engine works in RAS millimetres, as Slicer does; ITK files are in LPS."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+RAS_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+"""Takes RAS to LPS, and LPS to RAS."""
+
+
+def apply_matrix(matrix: Array, points: ArrayLike) -> Array:
+    """Send points of shape (..., 3) through a 4x4 matrix."""
+    return np.asarray(points, dtype=float) @ matrix[:3, :3].T + matrix[:3, 3]
+
+
+def swap_ras_lps(points: ArrayLike) -> Array:
+    """Points or vectors of shape (..., 3) in the other convention."""
+    return apply_matrix(RAS_LPS, points)
+
+
+def swap_matrix_ras_lps(matrix: Array) -> Array:
+    """A 4x4 map from patient space to patient space, in the other convention."""
+    return RAS_LPS @ matrix @ RAS_LPS
+
+
+def translation(offset: ArrayLike) -> Array:
+    matrix = np.eye(4)
+    matrix[:3, 3] = offset
+    return matrix

@@ -1,0 +1,38 @@
+"""Progress reports and the time that each step took."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import perf_counter
+
+Progress = Callable[[str, float], None]
+"""Called with the name of the step that begins and the share of the whole job done so far."""
+
+_SHARE_DONE_AT_START = {
+    "read": 0.0,
+    "mask": 0.1,
+    "start": 0.15,
+    "rigid": 0.2,
+    "affine": 0.22,
+    "stage1": 0.25,
+    "stage2": 0.45,
+    "inverse": 0.75,
+    "warp": 0.8,
+    "check": 0.88,
+    "write": 0.92,
+}
+
+
+class Steps:
+    """Announces each step of a job and times it."""
+
+    def __init__(self, on_progress: Progress | None = None) -> None:
+        self.seconds: dict[str, float] = {}
+        self._on_progress = on_progress
+
+    @contextmanager
+    def __call__(self, name: str) -> Iterator[None]:
+        if self._on_progress:
+            self._on_progress(name, _SHARE_DONE_AT_START[name])
+        began = perf_counter()
+        yield
+        self.seconds[name] = self.seconds.get(name, 0.0) + perf_counter() - began

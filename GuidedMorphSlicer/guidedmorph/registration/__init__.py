@@ -1,0 +1,1 @@
+"""The solver: from a pair of volumes to a transform. It needs only torch, NumPy and SciPy."""
