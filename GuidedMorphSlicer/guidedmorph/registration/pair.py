@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Registration
 from guidedmorph.geometry.volume import Volume
+from guidedmorph.quality.match import Match
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,5 @@ class Pair:
 class Solution:
     registration: Registration
     region: Volume  # the part of the fixed scan that drove the fit: booleans on a coarse grid parallel to it
-    overlap: float  # the share of that region which the moving scan covers
-    correlation_before: float  # of local texture in that region, as the scans lay; from -1 to 1
-    correlation_after: float
+    match: Match
     device: str

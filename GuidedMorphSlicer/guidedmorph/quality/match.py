@@ -1,0 +1,10 @@
+"""How well two scans agree, as the solver saw them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Match:
+    overlap: float  # the share of the fitted region that the moving scan covers
+    correlation_before: float  # of local texture in that region, as the scans lay; from -1 to 1
+    correlation_after: float
