@@ -1,0 +1,110 @@
+"""From the figures to one word, with the reasons for it."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from guidedmorph.quality.figures import Figures
+
+VERDICTS = ("good", "review", "failed")
+
+
+class Limits(NamedTuple):
+    """A figure past `review` asks for a look, and past `failed` rejects the result."""
+
+    review: float
+    failed: float | None = None
+
+
+LEAST_CORRELATION = Limits(review=0.45, failed=0.25)
+LEAST_OVERLAP = Limits(review=0.5, failed=0.15)
+LEAST_JACOBIAN = Limits(review=0.2)
+MOST_JACOBIAN = Limits(review=5.0)
+MOST_INVERSE_ERROR_MM = Limits(review=1.0)
+MOST_MEAN_TRE_MM = Limits(review=5.0, failed=15.0)
+MOST_TRE_GROWTH_MM = Limits(review=1.0)
+
+Finding = tuple[str, str]
+
+
+def judge(figures: Figures) -> tuple[str, list[str]]:
+    """The worst verdict that any figure earns, and a sentence for each finding, worst first. `good` has none."""
+    findings = [*_match(figures["match"]), *_deformation(figures), *_landmarks(figures.get("tre_mm"))]
+    findings = sorted((found for found in findings if found[0] != "good"), key=lambda found: -VERDICTS.index(found[0]))
+    return (findings[0][0] if findings else "good"), [reason for _, reason in findings]
+
+
+def _grade(value: float, limits: Limits, sign: int) -> str:
+    if limits.failed is not None and sign * value > sign * limits.failed:
+        return "failed"
+    return "review" if sign * value > sign * limits.review else "good"
+
+
+def _at_least(value: float, limits: Limits) -> str:
+    return _grade(value, limits, -1)
+
+
+def _at_most(value: float, limits: Limits) -> str:
+    return _grade(value, limits, 1)
+
+
+def _match(match: Figures) -> Iterator[Finding]:
+    overlap, correlation = match["overlap"], match["correlation_after"]
+    if overlap is None or correlation is None:
+        yield "failed", "The scans could not be compared after alignment; check that they show the same anatomy."
+        return
+    yield (
+        _at_least(correlation, LEAST_CORRELATION),
+        f"The aligned scans' texture agrees poorly (correlation {correlation:.2f}, where "
+        f"{LEAST_CORRELATION.review} or more is expected); check that they show the same anatomy in the same sequence.",
+    )
+    yield (
+        _at_least(overlap, LEAST_OVERLAP),
+        f"The moving scan covers only {overlap:.0%} of the fitted region; trust the alignment only where both scans are.",
+    )
+
+
+def _deformation(figures: Figures) -> Iterator[Finding]:
+    whole, inverse = figures["jacobian"], figures["inverse_error_mm"]
+    region = whole["region"] or whole
+    if region["folded_share"]:
+        yield "failed", "The transform folds tissue over itself; raise the smoothness and register again."
+        return
+    if whole["folded_share"]:
+        yield "review", "The transform folds outside the fitted region; do not use it there."
+    yield (
+        _at_least(region["min"], LEAST_JACOBIAN),
+        f"Some tissue has only {region['min']:.0%} of its volume in the moving scan; look for distortion.",
+    )
+    yield (
+        _at_most(region["max"], MOST_JACOBIAN),
+        f"Some tissue has {region['max']:.1f} times its volume in the moving scan; look for distortion.",
+    )
+    if inverse is None or inverse["worst"] is None:
+        yield "review", "The inverse transform could not be checked; look at anything carried to the moving scan."
+    else:
+        yield (
+            _at_most(inverse["worst"], MOST_INVERSE_ERROR_MM),
+            f"The inverse transform is off by up to {inverse['worst']:.1f} mm; look at anything carried to the moving scan.",
+        )
+
+
+def _landmarks(tre: Figures | None) -> Iterator[Finding]:
+    if tre is None:
+        return
+    if not tre["used"]:
+        yield (
+            "review",
+            "No landmark pair lies inside both scans; check the points' order and whether they are RAS or LPS.",
+        )
+        return
+    before, after = tre["before"]["mean"], tre["after"]["mean"]
+    if after is None:
+        return  # only a transform that is not finite does this, and it has failed as folded
+    yield (
+        _at_most(after, MOST_MEAN_TRE_MM),
+        f"The landmarks are still {after:.1f} mm apart on average; check their pairing, and the alignment near them.",
+    )
+    yield (
+        _at_most(after - before, MOST_TRE_GROWTH_MM),
+        f"The landmarks are further apart than before ({before:.1f} mm, now {after:.1f} mm); compare with the originals.",
+    )
