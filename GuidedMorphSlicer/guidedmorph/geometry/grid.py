@@ -44,6 +44,11 @@ class Grid:
         return self.size * self.spacing_mm
 
     @property
+    def axes_ras(self) -> Array:
+        """The unit vectors of the array axes (k, j, i), as columns."""
+        return np.asarray(self.ijk_to_ras[:3, :3] / self.spacing_mm)[:, ::-1]
+
+    @property
     def ras_to_ijk(self) -> Array:
         return np.linalg.inv(self.ijk_to_ras)
 
@@ -95,6 +100,12 @@ class Grid:
         ijk = self.to_ijk(points_ras)
         first = np.clip(np.floor(ijk.min(0)), 0, self.size - 1)
         return self.parallel(first, np.clip(np.ceil(ijk.max(0)), first, self.size - 1) - first + 1)
+
+    def covering(self, points_ras: ArrayLike, step_mm: ArrayLike, beyond: int = 0) -> Grid:
+        """A parallel grid of this step that is centred on the points, and reaches `beyond` more steps past them."""
+        ijk, step = self.to_ijk(points_ras), step_mm / self.spacing_mm
+        size = np.ceil(np.ptp(ijk, axis=0) / step - 1e-6) + 1 + 2 * beyond
+        return self.parallel((ijk.min(0) + ijk.max(0) - (size - 1) * step) / 2, size, step)
 
     def indices_in(self, other: Grid) -> list[Array]:
         """For each array axis (k, j, i), where this grid's voxels fall among those of a parallel grid."""

@@ -9,7 +9,7 @@ from torch.nn.functional import grid_sample
 
 from guidedmorph.geometry import spline
 from guidedmorph.geometry.grid import Grid
-from guidedmorph.geometry.separable import along_axis, tensor
+from guidedmorph.geometry.separable import Matrices, along_axis, tensor
 from guidedmorph.geometry.space import RAS_LPS, Array, translation
 from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
@@ -72,9 +72,14 @@ def _evaluated(transform: Transform, mix: Array, ramp: Array, device: torch.devi
         bases = [np.hstack([line, spline.basis(table)]) for line, table in zip(bases, offsets, strict=True)]
         core = np.pad(np.tensordot(field.coefficients_mm, mix.astype(np.float32), (0, 1)), [(2, 0)] * 3 + [(0, 0)])
     core[0, 0, 1], core[0, 1, 0], core[1, 0, 0], core[0, 0, 0] = ramp[:3].T
-    k, j, i = (tensor(matrix, device) for matrix in bases)
-    rows = (i @ tensor(core, device)).flatten(-2)
-    for slab in slabs(grid, device):
+    return expanded(tensor(core, device), [tensor(matrix, device) for matrix in bases], grid)
+
+
+def expanded(vectors: Tensor, bases: Matrices, grid: Grid) -> Iterator[tuple[slice, Tensor]]:
+    """Slab by slab, the values (k, J, I, 3) on a grid of the vectors (K', J', I', 3) that weight a separable basis."""
+    k, j, i = bases
+    rows = (i @ vectors).flatten(-2)
+    for slab in slabs(grid, vectors.device):
         yield slab, (j @ along_axis(rows, k[slab], 0)).unflatten(-1, (-1, 3))
 
 

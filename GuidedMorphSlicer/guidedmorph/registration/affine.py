@@ -1,0 +1,73 @@
+"""Rigid and affine fits. A matrix takes a fixed point to a moving point, in RAS millimetres."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from guidedmorph.geometry.sampling import ras_to_sampler
+from guidedmorph.geometry.separable import Matrices, tensor
+from guidedmorph.geometry.space import Array
+from guidedmorph.registration.similarity import ImageTerm
+
+_OUTLIER = 1.0
+_SETTLED_VOXELS = 0.02
+_SHAPE_STIFFNESS = 20.0  # a strain of 1/sqrt(this) costs as much as a complete mismatch
+_MOST_STRETCH = 2.0
+
+_POWERS = np.eye(4, 3, dtype=int)  # of (k, j, i) in each column of a 3x4 matrix
+_ANY_CHANGE = np.eye(12)
+_RIGID_CHANGE = np.hstack([np.pad(np.cross(np.eye(3)[:, None], np.eye(3)), [(0, 0), (0, 0), (0, 1)]).reshape(3, 12).T, _ANY_CHANGE[:, 3::4]])
+_STRAIN = np.eye(12) - _RIGID_CHANGE @ np.linalg.pinv(_RIGID_CHANGE)
+
+
+class AffineFit:
+    """Gauss-Newton on one image term. Changes are composed on the fixed side, in millimetres along its axes."""
+
+    def __init__(self, term: ImageTerm, device: torch.device) -> None:
+        self._term, self._device = term, device
+        grid = term.grid
+        self._frame_to_ras = np.eye(4)
+        self._frame_to_ras[:3] = np.column_stack([grid.axes_ras, grid.centre_ras])
+        places_mm = [(np.arange(n) - (n - 1) / 2) * mm for n, mm in zip(grid.shape, grid.spacing_mm[::-1], strict=True)]
+        self._moments: Matrices = [tensor(np.vander(mm, 3, increasing=True).T, device) for mm in places_mm]
+        self._bases: Matrices = [moments[:2].T for moments in self._moments]
+        self._reach_mm = np.append(grid.extent_mm[::-1] / 2, 1)
+
+    def agreement(self, matrix_ras: Array) -> tuple[float, float]:
+        return self._term.agreement(self._places(matrix_ras), self._bases)
+
+    def refined(self, start_ras: Array, iterations: int, *, rigid: bool) -> Array:
+        freedom = _RIGID_CHANGE if rigid else _ANY_CHANGE
+        change = np.eye(4)
+        matrix_ras = start_ras
+        for _ in range(iterations):
+            sums = self._term.linearised(self._places(matrix_ras), self._bases, self._moments, _OUTLIER)
+            pull, stiffness, weight = (part.cpu().numpy().astype(float) for part in (sums.pull, sums.stiffness, sums.weight))
+            if weight[0, 0, 0] < 1e-3:
+                break
+            k, j, i = np.moveaxis(_POWERS[:, None] + _POWERS, -1, 0)
+            normal = stiffness[:, :, k, j, i].transpose(0, 2, 1, 3).reshape(12, 12)
+            gradient = pull[:, *_POWERS.T].ravel()
+            strain = (change[:3, :3].T @ change[:3, :3] - np.eye(3)) / 2
+            hold = _SHAPE_STIFFNESS * weight[0, 0, 0] ** 0.5
+            gradient = gradient + hold * np.pad(strain, [(0, 0), (0, 1)]).ravel()
+            damping = 1e-4 * np.trace(normal[3::4, 3::4]) * np.tile(self._reach_mm**2, 3) + 1e-9
+            normal = freedom.T @ (normal + hold * _STRAIN + np.diag(damping)) @ freedom
+            step = (freedom @ np.linalg.solve(normal, -freedom.T @ gradient)).reshape(3, 4)
+            moved_voxels = (np.abs(step) @ self._reach_mm).max() / self._term.grid.spacing_mm.min()
+            changed = change @ (np.eye(4) + np.pad(step / max(1, moved_voxels / 3), [(0, 1), (0, 0)]))
+            left, stretch, right = np.linalg.svd(changed[:3, :3])
+            if rigid:
+                changed[:3, :3] = left @ right
+            elif np.abs(np.log(stretch)).max() > np.log(_MOST_STRETCH):
+                break
+            change = changed
+            matrix_ras = start_ras @ self._frame_to_ras @ change @ np.linalg.inv(self._frame_to_ras)
+            if moved_voxels < _SETTLED_VOXELS:
+                break
+        return matrix_ras
+
+    def _places(self, matrix_ras: Array) -> Tensor:
+        places = np.zeros((2, 2, 2, 3))
+        places[*_POWERS.T] = (ras_to_sampler(self._term.moving_grid) @ matrix_ras @ self._frame_to_ras)[:3].T
+        return tensor(places, self._device)

@@ -1,0 +1,62 @@
+"""Finding the breasts in an MRI, so that the heart and the chest do not drive the fit."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool2d
+
+from guidedmorph.registration.scan import Image
+from guidedmorph.registration.tune import T
+
+# The chest is the skin's height map without what a surface this flat cannot enter: (radius, reach) in millimetres.
+_ACROSS_MM = (100.0, 75.0)
+_HEAD_TO_FOOT_MM = (600.0, 120.0)
+_AIR_MM = 20.0  # kept before the skin, where the other scan's skin may lie
+_LEAST_BREAST_MM = 15.0
+
+
+def breast_region(image: Image) -> Tensor | None:
+    """Booleans on the image's grid, from the air before the skin to the chest wall; None if there is no breast.
+
+    It errs on the large side: a missed part of the breast costs more than a strip of chest muscle.
+    """
+    axes = image.grid.axes_ras
+    front = int(np.abs(axes[1]).argmax())
+    across, up = sorted({0, 1, 2} - {front}, key=lambda axis: -abs(axes[0, axis]))
+    spacing_mm = image.grid.spacing_mm[::-1]
+    values = image.values.permute(across, up, front)
+    height_mm = torch.arange(values.shape[2], device=values.device) * float(spacing_mm[front])
+    if axes[1, front] < 0:
+        height_mm = height_mm.flip(0)
+
+    foremost = values[..., height_mm >= 0.96 * height_mm.max()]
+    body = values > 1.5 * foremost.quantile(0.6) + 0.05
+    skin_mm = torch.where(body, height_mm, -torch.inf).amax(2)
+    has_body = body.sum(2) * spacing_mm[front] > 20
+    if not has_body.any():
+        return None
+
+    def swept(surface: Tensor) -> Tensor:
+        surface = _dilated(surface, *_HEAD_TO_FOOT_MM, spacing_mm[up])
+        return _dilated(surface.T, *_ACROSS_MM, spacing_mm[across]).T
+
+    # Dark fat and gaps in the skin leave pits, which the chest must not sink into.
+    skin_mm = -max_pool2d(-max_pool2d(skin_mm[None], 5, 1, 2), 5, 1, 2)[0]
+    lowered = -swept(torch.where(has_body, -skin_mm, -torch.inf))
+    chest_mm = swept(torch.where(has_body, lowered, -torch.inf))
+    breast_mm = float((skin_mm - chest_mm)[has_body].quantile(0.95))
+    if breast_mm < _LEAST_BREAST_MM:
+        return None
+    back_mm = torch.minimum(chest_mm, skin_mm.where(has_body, torch.inf)) - T.get("margin", 12) - min(0.3 * breast_mm, 25)
+    window = [2 * round(_AIR_MM / spacing_mm[axis]) + 1 for axis in (across, up)]
+    front_mm = max_pool2d(skin_mm[None], window, 1, [size // 2 for size in window])[0] + _AIR_MM
+    region = (height_mm >= back_mm[..., None]) & (height_mm <= front_mm[..., None])
+    return region.permute(*np.argsort([across, up, front]).tolist()).contiguous()
+
+
+def _dilated(surface: Tensor, radius_mm: float, reach_mm: float, step_mm: float) -> Tensor:
+    """Along the last axis, the upper envelope of parabolas hung from each point."""
+    along_mm = torch.arange(surface.shape[-1], device=surface.device) * float(step_mm)
+    apart_mm = (along_mm[:, None] - along_mm).abs()
+    drop_mm = torch.where(apart_mm <= reach_mm, apart_mm**2 / (2 * radius_mm), torch.inf)
+    return (surface[..., None, :] - drop_mm).amax(-1)
