@@ -1,3 +1,34 @@
 """Deformable registration of medical images, with the checks that say whether to trust it."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from guidedmorph.api import apply, carry, load, register
+    from guidedmorph.errors import InputError
+    from guidedmorph.geometry.points import Points
+    from guidedmorph.io.itk import to_itk
+    from guidedmorph.result import Result
+    from guidedmorph.settings import Settings
+
 __version__ = "0.1.0"
+__all__ = ["InputError", "Points", "Result", "Settings", "apply", "carry", "load", "register", "to_itk"]
+
+_HOMES = {
+    "InputError": "errors",
+    "Points": "geometry.points",
+    "Result": "result",
+    "Settings": "settings",
+    "to_itk": "io.itk",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `--help` and Slicer's start-up pay for nothing."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,5 @@
+"""`python -m guidedmorph`."""
+
+from guidedmorph.cli.main import run
+
+run()

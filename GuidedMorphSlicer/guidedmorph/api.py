@@ -1,0 +1,125 @@
+"""The Python interface, which the command line and Slicer call too. Every refusal comes before torch is imported."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from guidedmorph import inputs
+from guidedmorph.carrying import Item, carry, check_output_file, read_item, write_item
+from guidedmorph.geometry.points import Points
+from guidedmorph.geometry.volume import Segmentation, Volume
+from guidedmorph.inputs import ImageSource, LabelSource, MatrixSource, PointSource
+from guidedmorph.io import folder
+from guidedmorph.io.files import FilePath
+from guidedmorph.io.results import load_registration
+from guidedmorph.job import read_job
+from guidedmorph.progress import Progress, Steps
+from guidedmorph.result import Result
+from guidedmorph.settings import Settings
+
+__all__ = ["Result", "apply", "carry", "load", "register"]
+
+
+def register(
+    fixed: ImageSource,
+    moving: ImageSource,
+    *,
+    preset: str | None = None,
+    settings: Settings | FilePath | None = None,
+    stop_after: str | None = None,
+    device: str | None = None,
+    fixed_mask: LabelSource | None = None,
+    moving_mask: LabelSource | None = None,
+    fixed_guidance: LabelSource | None = None,
+    moving_guidance: LabelSource | None = None,
+    initial: MatrixSource | None = None,
+    labels: Sequence[LabelSource] = (),
+    fixed_labels: Sequence[LabelSource] = (),
+    fixed_points: PointSource | None = None,
+    moving_points: PointSource | None = None,
+    point_space: str | None = None,
+    warp: bool = True,
+    out: FilePath | None = None,
+    on_progress: Progress | None = None,
+) -> Result:
+    """Align the moving scan with the fixed one, and write the result to the folder `out` if one is given.
+
+    Images are paths, SimpleITK images or Volumes. `preset`, `stop_after` and `device` override `settings`.
+    The masks, the guidance and `initial` (fixed point -> moving point; as a matrix, 4x4 in RAS) drive the fit.
+    `labels` are carried over from the moving scan. `fixed_labels` and the points only check the result.
+    Raises InputError for bad input. A registration that went wrong is returned, with the verdict "failed".
+    """
+    steps = Steps(on_progress)
+    with steps("read"):
+        job = read_job(
+            fixed,
+            moving,
+            preset=preset,
+            settings=settings,
+            stop_after=stop_after,
+            device=device,
+            fixed_mask=fixed_mask,
+            moving_mask=moving_mask,
+            fixed_guidance=fixed_guidance,
+            moving_guidance=moving_guidance,
+            initial=initial,
+            labels=labels,
+            fixed_labels=fixed_labels,
+            fixed_points=fixed_points,
+            moving_points=moving_points,
+            point_space=point_space,
+            warp=warp,
+            out=out,
+        )
+
+    from guidedmorph.running import run
+
+    return run(job, steps)
+
+
+def load(result_folder: FilePath) -> Result:
+    """Open a result that `register` wrote. A warped volume or label map that has since been removed is left out."""
+    place = Path(result_folder)
+    report = folder.read_report(place)
+    registration = load_registration(place / folder.REGISTRATION)
+    present = [name for name in folder.listed_files(report) if (place / name).exists()]
+    warped = inputs.as_image(place / folder.WARPED, "result's warped volume") if folder.WARPED in present else None
+    labels = tuple(
+        inputs.as_labels(place / name, "result's label map", registration.forward.grid)
+        for name in present
+        if name.startswith(folder.LABELS)
+    )
+    return Result(registration, warped if isinstance(warped, Volume) else None, labels, report)
+
+
+def apply(
+    result: Result | FilePath,
+    source: LabelSource | Points,
+    *,
+    out: FilePath | None = None,
+    inverse: bool = False,
+    kind: str = "auto",
+    point_space: str | None = None,
+    device: str | None = None,
+) -> Volume | Segmentation | Points:
+    """Carry a scan, labels or points from the moving scan to the fixed one, or back with `inverse`.
+
+    `result` is a Result or its folder. `kind` is "scan" or "labels" for an image that "auto" would misjudge.
+    """
+    kept: list[FilePath] = [source] if isinstance(source, str | os.PathLike) else []
+    if isinstance(result, Result):
+        report, registration = result.report, result.registration
+    else:
+        report = folder.read_report(Path(result))
+        registration = load_registration(Path(result, folder.REGISTRATION))
+        kept += [Path(result, name) for name in folder.listed_files(report)]
+    settings = inputs.as_settings(None, label_warp=report.get("settings", {}).get("label_warp"), device=device)
+    item = read_item(source, (registration.forward if inverse else registration.inverse).grid, kind, point_space)
+    if out is not None:
+        check_output_file(Path(out), item, kept)
+    carried: Item = carry(registration, item, inverse=inverse, label_warp=settings.label_warp, device=settings.device)  # type: ignore[type-var]
+    if out is not None:
+        write_item(Path(out), carried)
+    return carried

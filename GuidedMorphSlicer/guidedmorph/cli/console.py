@@ -1,0 +1,65 @@
+"""What the commands print: results on standard output, progress and refusals on standard error."""
+
+import sys
+from contextlib import suppress
+from typing import Any
+
+_CLEAR_LINE = "\r" + " " * 40 + "\r"
+_ACTIVITIES = {
+    "mask": "Finding the region to fit",
+    "start": "Finding a start",
+    "rigid": "Rigid fit",
+    "affine": "Affine fit",
+    "stage1": "Stage 1",
+    "stage2": "Stage 2",
+    "inverse": "Inverting",
+    "warp": "Warping",
+    "check": "Checking",
+    "write": "Writing",
+}
+
+
+def show_progress(step: str, done: float) -> None:
+    """One line that is rewritten on a terminal, or a line for each step in a log."""
+    if step == "read":  # so that a refusal stands alone
+        return
+    line = f"[{done:4.0%}] {_ACTIVITIES.get(step, step)}"
+    with suppress(BrokenPipeError):
+        sys.stderr.write(_CLEAR_LINE + line if sys.stderr.isatty() else line + "\n")
+        sys.stderr.flush()
+
+
+def note(text: str) -> None:
+    _clear_progress()
+    print(text, file=sys.stderr)
+
+
+def say(text: str) -> None:
+    _clear_progress()
+    with suppress(BrokenPipeError):
+        print(text, flush=True)
+
+
+def summary(report: dict[str, Any]) -> str:
+    """The verdict, its reasons, and the checks that the user asked for."""
+    lines = [f"Verdict: {report['verdict']}", *(f"  {reason}" for reason in report["reasons"])]
+    if errors := report.get("tre_mm"):
+        before, after = (_shown(errors[when]["mean"]) for when in ("before", "after"))
+        lines.append(f"Mean landmark error: {before} mm before, {after} mm after")
+    dice = []
+    for when in ("before", "after"):
+        scores = [row[when]["dice"] for row in report.get("labels", ()) if row[when] and row[when]["dice"] is not None]
+        if scores:
+            dice.append(f"{sum(scores) / len(scores):.2f} {when}")
+    if dice:
+        lines.append(f"Mean Dice: {', '.join(dice)}")
+    return "\n".join(lines)
+
+
+def _shown(figure: float | None) -> str:
+    return "unknown" if figure is None else f"{figure:.2f}"
+
+
+def _clear_progress() -> None:
+    if sys.stderr.isatty():
+        print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)

@@ -1,0 +1,42 @@
+"""Running a command, and the status that it ends with."""
+
+import gc
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import NoReturn
+
+from guidedmorph.cli import console
+from guidedmorph.cli.arguments import parser
+from guidedmorph.errors import InputError
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status. A fault of ours is raised, so Python prints it and exits with 1."""
+    try:
+        options = vars(parser().parse_args(arguments))
+        command = import_module(f"guidedmorph.cli.{options.pop('command')}")
+        return int(command.run(**options))
+    except InputError as error:
+        console.note(str(error))
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        console.note("Interrupted.")
+        return INTERRUPTED
+
+
+def run() -> NoReturn:
+    """The entry point of a process that does nothing else."""
+    # Importing torch makes so many objects that collecting among them, and freeing them at exit, takes longer
+    # than a stage of the fit. Every file is closed by the time that `main` returns.
+    gc.set_threshold(500_000)
+    status = main()
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(BrokenPipeError):
+            stream.flush()
+    os._exit(status)

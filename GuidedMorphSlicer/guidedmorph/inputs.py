@@ -1,0 +1,187 @@
+"""From whatever a user gives to the engine's own types, or to one clear refusal. Nothing here imports torch."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import replace
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+from guidedmorph.errors import InputError
+from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.points import Points
+from guidedmorph.geometry.space import Array
+from guidedmorph.geometry.volume import Segmentation, Volume
+from guidedmorph.io.files import FilePath
+from guidedmorph.io.images import check_layout, check_size, read_image
+from guidedmorph.io.itk import layers_of
+from guidedmorph.io.points import read_points
+from guidedmorph.io.segmentations import from_label_map, segments_of
+from guidedmorph.io.settings_file import read_settings
+from guidedmorph.io.transforms import matrix_ras_of, read_transform
+from guidedmorph.settings import Settings
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
+
+ImageSource: TypeAlias = "FilePath | sitk.Image | Volume"
+LabelSource: TypeAlias = "ImageSource | Segmentation"
+PointSource: TypeAlias = "FilePath | Points"
+MatrixSource: TypeAlias = "FilePath | sitk.Transform | Array"
+
+MIN_AXIS_VOXELS = 4
+MAX_POINTS = 100_000
+
+
+def as_settings(source: Settings | FilePath | None, **overrides: str | None) -> Settings:
+    settings = source if isinstance(source, Settings) else Settings() if source is None else read_settings(source)
+    return replace(settings, **{name: value for name, value in overrides.items() if value is not None})  # type: ignore[arg-type]
+
+
+def as_image(source: LabelSource, what: str) -> Volume | Segmentation:
+    """A segmentation if the source lists segments, and otherwise a volume."""
+    if isinstance(source, Volume):
+        return _checked(source, what)
+    if isinstance(source, Segmentation):
+        if not source.layers:
+            raise InputError(f"The {what} is empty; outline something in it and run again.")
+        return replace(source, layers=tuple(_checked(layer, what) for layer in source.layers))
+    image = read_image(source, what) if isinstance(source, str | os.PathLike) else _itk_image(source, what)
+    layers, segments = layers_of(image), segments_of(image, what)
+    return as_image(Segmentation(layers, segments) if segments else layers[0], what)
+
+
+def as_scan(source: ImageSource, what: str) -> Volume:
+    scan = as_image(source, what)
+    if isinstance(scan, Segmentation):
+        raise InputError(f"The {what} is a segmentation; give the scan itself.")
+    if min(scan.grid.shape) < MIN_AXIS_VOXELS:
+        raise InputError(
+            f"The {what} is {' x '.join(map(str, scan.grid.size))} voxels, which is too thin; "
+            f"give a 3D volume with at least {MIN_AXIS_VOXELS} voxels on each axis."
+        )
+    low, high = scan.values.min(), scan.values.max()
+    if not np.isfinite([low, high]).all():
+        finite = np.isfinite(scan.values)
+        if not finite.any():
+            raise InputError(f"The {what} holds no numbers, only NaN or infinity; export the scan again.")
+        low, high = scan.values.min(where=finite, initial=np.inf), scan.values.max(where=finite, initial=-np.inf)
+    if low == high:
+        raise InputError(f"The {what} has the same value in every voxel; check that it is the right scan.")
+    return scan
+
+
+def as_mask(source: LabelSource | None, what: str, scan: Grid) -> Volume | None:
+    """The voxels that are neither zero nor NaN, in any layer."""
+    if source is None:
+        return None
+    image = as_image(source, what)
+    layers = image.layers if isinstance(image, Segmentation) else (image,)
+    inside = np.zeros(layers[0].grid.shape, bool)
+    for layer in layers:
+        inside |= (layer.values > 0) | (layer.values < 0)
+    if not inside.any():
+        raise InputError(f"The {what} is empty; outline the region in it, or leave it out.")
+    check_overlap(layers[0].grid, scan, what)
+    return Volume(inside.view(np.uint8), layers[0].grid)
+
+
+def as_labels(source: LabelSource, what: str, scan: Grid) -> Segmentation:
+    image = as_image(source, what)
+    labels = image if isinstance(image, Segmentation) else from_label_map(image, what)
+    if any(layer.values.any() for layer in labels.layers):  # Slicer stores empty segments as one voxel, anywhere
+        check_overlap(labels.layers[0].grid, scan, what)
+    return labels
+
+
+def as_points(source: PointSource, what: str, scan: Grid, space: str | None) -> Points:
+    if not isinstance(source, Points | str | os.PathLike):
+        raise InputError(
+            f"The {what} cannot be a {type(source).__name__}; give a path, or Points.from_ras or from_lps."
+        )
+    points = source if isinstance(source, Points) else read_points(source, what, space)
+    if points.ras.shape[1:] != (3,) or len(points.names) not in (0, len(points.ras)):
+        raise InputError(f"The {what} is malformed; give three coordinates for each point, and a name for all or none.")
+    if len(points.ras) > MAX_POINTS:
+        raise InputError(f"The {what} is over the limit of {MAX_POINTS:,} points; split it or thin it out.")
+    if not np.isfinite(points.ras).all(1).any():
+        raise InputError(f"The {what} holds no placed points; place some and run again.")
+    if not scan.contains(points.ras).any():
+        raise InputError(f"No point of the {what} lies in its scan; check that it belongs to it, and RAS against LPS.")
+    return points
+
+
+def paired(fixed: Points, moving: Points) -> tuple[Points, Points]:
+    """Both lists in the fixed list's order: by name where the names correspond, and otherwise as they stand.
+
+    The names are then dropped, since they may identify a patient.
+    """
+    if len(fixed.ras) != len(moving.ras):
+        raise InputError(
+            f"The fixed point list has {len(fixed.ras)} points and the moving one has {len(moving.ras)}; "
+            "give each point a partner."
+        )
+    order = list(range(len(fixed.ras)))
+    fixed_rows, moving_rows = _rows_by_name(fixed), _rows_by_name(moving)
+    shared = fixed_rows.keys() & moving_rows.keys()
+    if len(shared) == len(order):
+        order = [moving_rows[name][0] for name in fixed_rows]
+    elif any(set(fixed_rows[name]).isdisjoint(moving_rows[name]) for name in shared):
+        raise InputError(
+            "The point lists share only some names, and in another order; give partners the same name or the same place."
+        )
+    if not np.isfinite(fixed.ras + moving.ras[order]).all(1).any():
+        raise InputError("No point is placed in both point lists; place at least one pair.")
+    return Points(fixed.ras), Points(moving.ras[order])
+
+
+def as_matrix_ras(source: MatrixSource | None, what: str) -> Array | None:
+    if source is None:
+        return None
+    if isinstance(source, str | os.PathLike):
+        source = read_transform(source, what)
+    matrix = matrix_ras_of(source, what) if hasattr(source, "IsLinear") else np.array(source)
+    is_numbers = matrix.shape == (4, 4) and matrix.dtype.kind in "iuf" and np.isfinite(matrix).all()
+    if not is_numbers or not np.allclose(matrix[3], (0, 0, 0, 1)):
+        raise InputError(f"The {what} is not an affine 4x4 matrix of numbers; give one whose last row is 0 0 0 1.")
+    if np.linalg.det(matrix) < 1e-6:
+        raise InputError(f"The {what} mirrors or flattens the scan; give a rigid or affine one that does neither.")
+    return matrix.astype(float)
+
+
+def check_overlap(grid: Grid, scan: Grid, what: str) -> None:
+    corners_ijk = scan.to_ijk(grid.corners_ras)
+    if (corners_ijk.max(0) <= -0.5).any() or (corners_ijk.min(0) >= scan.size - 0.5).any():
+        raise InputError(f"The {what} lies outside its scan; check that it belongs to that scan and not to the other.")
+
+
+def _itk_image(source: object, what: str) -> sitk.Image:
+    import SimpleITK as sitk
+
+    if not isinstance(source, sitk.Image):
+        raise InputError(f"The {what} cannot be a {type(source).__name__}; give a path or a SimpleITK image.")
+    check_layout(source, what)
+    return source
+
+
+def _checked(volume: Volume, what: str) -> Volume:
+    """The volume, in a value type that every file format and torch can hold."""
+    values, grid = volume.values, volume.grid
+    if values.ndim != 3 or values.shape != tuple(grid.shape) or not values.size or values.dtype.kind not in "biuf":
+        raise InputError(
+            f"The {what} is not one real number for each voxel of a 3D grid; give one greyscale 3D volume."
+        )
+    check_size(values.shape[::-1], what)
+    if not np.isfinite(grid.ijk_to_ras).all() or abs(np.linalg.det(grid.ijk_to_ras)) <= 1e-3 * grid.spacing_mm.prod():
+        raise InputError(f"The {what} has no valid spacing, origin or direction; correct its geometry.")
+    dtype = {"bool": "uint8", "float16": "float32"}.get(values.dtype.name, values.dtype.name)
+    return Volume(values.astype(dtype, copy=False), grid)
+
+
+def _rows_by_name(points: Points) -> dict[str, list[int]]:
+    rows: dict[str, list[int]] = {}
+    for row, name in enumerate(points.names):
+        if name.strip():
+            rows.setdefault(name.strip().casefold(), []).append(row)
+    return rows

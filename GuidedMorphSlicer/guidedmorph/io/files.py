@@ -1,0 +1,92 @@
+"""What every reader and writer needs: a file that is there, and a write that lands whole or not at all."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from guidedmorph.errors import InputError
+
+FilePath = str | os.PathLike[str]
+MAX_TEXT_BYTES = 100_000_000
+
+
+def suffix_among(path: FilePath, suffixes: Iterable[str]) -> str | None:
+    """The first of these suffixes that ends the name, in any letter case."""
+    return next((suffix for suffix in suffixes if Path(path).name.lower().endswith(suffix)), None)
+
+
+def readable(path: FilePath, what: str) -> Path:
+    try:
+        if Path(path).is_dir():
+            raise InputError(f"The {what} is a folder; give a file.")
+        with open(path, "rb") as file:
+            if not file.read(1):
+                raise InputError(f"The {what} is an empty file; save or copy it again.")
+    except FileNotFoundError:
+        raise InputError(f"The {what} does not exist; check its path.") from None
+    except OSError as error:
+        raise InputError(f"The {what} cannot be opened ({error.strerror}); check its path and permissions.") from None
+    return Path(path)
+
+
+def read_text(path: FilePath, what: str) -> str:
+    if readable(path, what).stat().st_size > MAX_TEXT_BYTES:
+        raise InputError(
+            f"The {what} is over the limit of {MAX_TEXT_BYTES // 10**6} MB; check that it is the right file."
+        )
+    try:
+        return Path(path).read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"The {what} is not UTF-8 text; save it again as UTF-8.") from None
+
+
+def read_json(path: FilePath, what: str) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path, what))
+    except json.JSONDecodeError as error:
+        raise InputError(f"The {what} is not valid JSON at line {error.lineno}; correct it or save it again.") from None
+    if not isinstance(content, dict):
+        raise InputError(f"The {what} does not hold a JSON object; check that it is the right file.")
+    return content
+
+
+def check_format_version(found: object, newest: int, what: str) -> None:
+    if found not in range(1, newest + 1):
+        raise InputError(f"The {what} has format version {found!r}, but this release reads up to {newest}; upgrade it.")
+
+
+def is_among(path: Path, others: Iterable[FilePath]) -> bool:
+    """Whether the file is one of the others, under any name or link."""
+    return os.path.exists(path) and any(os.path.exists(other) and path.samefile(other) for other in others)
+
+
+@contextmanager
+def writing(what: str) -> Iterator[None]:
+    """Turn a failure to write into a sentence."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"The {what} cannot be written ({error.strerror}); choose another place.") from None
+
+
+def check_writable(folder: Path, what: str) -> Path:
+    """Prove that files can be made in a folder, without making it. Returns the nearest folder that exists."""
+    with writing(what):
+        nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists() or place.is_symlink())
+        os.rmdir(tempfile.mkdtemp(prefix=".guidedmorph-", dir=nearest))
+    return nearest
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a scratch path that takes the place of `path` once it has been written."""
+    with writing("output file"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".guidedmorph-", dir=path.parent) as folder:
+            scratch = Path(folder, path.name.lower())  # ITK knows its suffixes in lower case only
+            yield scratch
+            scratch.replace(path)

@@ -1,0 +1,126 @@
+"""The folder that holds a result, and replacing that result so that no kill leaves half of each.
+
+A new result is written into a hidden folder, which is renamed once it is whole. From then on the swap can be
+finished by whoever opens the folder next. The earlier files all leave before any new one arrives, and the report
+leaves first and arrives last: a folder with a report always holds one whole result.
+"""
+
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from guidedmorph.errors import InputError
+from guidedmorph.io.files import FilePath, check_format_version, check_writable, is_among, read_json, writing
+
+REPORT = "report.json"
+REGISTRATION = "result.npz"
+TRANSFORM = "transform.h5"
+INVERSE_TRANSFORM = "transform-inverse.h5"
+DISPLACEMENT = "displacement.nrrd"
+WARPED = "warped.nrrd"
+LABELS = "warped-labels-"
+ALWAYS_WRITTEN = (REPORT, REGISTRATION, TRANSFORM, INVERSE_TRANSFORM, DISPLACEMENT)
+
+REPORT_FORMAT = "guidedmorph-report"
+REPORT_VERSION = 1
+
+_PLAIN_NAME = re.compile(r"\w[\w.-]*")
+_DRAFT = ".guidedmorph-draft-"
+_READY = ".guidedmorph-ready"
+_LEAVING = "leaving.json"
+
+
+def read_report(folder: Path) -> dict[str, Any]:
+    finish_swap(folder)
+    if not os.path.isfile(folder / REPORT):
+        raise InputError(f"The result folder holds no {REPORT}; give the folder that a registration was written to.")
+    report = read_json(folder / REPORT, "result's report")
+    if report.get("format") != REPORT_FORMAT or not isinstance(report.get("files"), list):
+        raise InputError(
+            f"The result folder's {REPORT} is not a registration's; give the folder that one was written to."
+        )
+    check_format_version(report.get("format_version"), REPORT_VERSION, "result's report")
+    return report
+
+
+def write_report(folder: Path, report: dict[str, Any]) -> None:
+    (folder / REPORT).write_text(json.dumps(report, indent=2, allow_nan=False) + "\n", "utf-8")
+
+
+def listed_files(report: dict[str, Any]) -> list[str]:
+    """The result's own files, the report first. A name that points elsewhere is never followed."""
+    return [REPORT, *(name for name in report["files"] if name != REPORT and _PLAIN_NAME.fullmatch(str(name)))]
+
+
+def check_output_folder(folder: Path, names: Iterable[str], inputs: Sequence[FilePath], needed_bytes: int) -> None:
+    """Refuse a folder that cannot take these files, or only at the cost of an input or of someone else's file."""
+    nearest = check_writable(folder, "output folder")
+    if shutil.disk_usage(nearest).free < needed_bytes:
+        raise InputError(f"The output folder's disk lacks the {needed_bytes // 10**6 + 1} MB needed; free some space.")
+    for name in _files_to_replace(folder, names):
+        if is_among(folder / name, inputs):
+            raise InputError(f"The output folder's {name} is an input and would be replaced; choose another folder.")
+
+
+@contextmanager
+def replacing_result(folder: Path) -> Iterator[Path]:
+    """Give an empty folder, whose files take the earlier result's place once all have been written."""
+    with writing("output folder"):
+        folder.mkdir(parents=True, exist_ok=True)
+        for abandoned in list(folder.glob(f"{_DRAFT}*")):
+            _discard(abandoned)
+        draft = Path(tempfile.mkdtemp(prefix=_DRAFT, dir=folder))
+        try:
+            (draft / "old").mkdir()
+            (draft / "new").mkdir()
+            yield draft / "new"
+            (draft / _LEAVING).write_text(json.dumps(_files_to_replace(folder, os.listdir(draft / "new"))))
+            draft.rename(folder / _READY)
+            finish_swap(folder)
+        except BaseException:
+            _discard(draft)
+            finish_swap(folder)  # an interrupt in the middle of the swap
+            raise
+
+
+def finish_swap(folder: Path) -> None:
+    """Put a whole new result in place, if one is waiting. Safe to repeat from any point."""
+    ready = folder / _READY
+    if not os.path.isdir(ready):
+        return
+    with writing("result folder"):
+        if (ready / _LEAVING).exists():
+            for name in filter(_PLAIN_NAME.fullmatch, json.loads((ready / _LEAVING).read_text())):
+                with suppress(FileNotFoundError):
+                    (folder / name).rename(ready / "old" / name)
+            (ready / _LEAVING).unlink()
+        for name in sorted(os.listdir(ready / "new"), key=lambda name: name == REPORT):
+            (ready / "new" / name).rename(folder / name)
+        _discard(ready)
+
+
+def _files_to_replace(folder: Path, new_names: Iterable[str]) -> list[str]:
+    """The earlier result's files. Refuses if a new file would land on any other."""
+    finish_swap(folder)
+    try:
+        earlier = [name for name in listed_files(read_report(folder)) if not (folder / name).is_dir()]
+    except InputError:
+        earlier = []
+    for name in new_names:
+        if name not in earlier and os.path.lexists(folder / name):
+            raise InputError(
+                f"The output folder holds a {name} that is not part of an earlier result; move it or choose another folder."
+            )
+    return earlier
+
+
+def _discard(hidden: Path) -> None:
+    """Rename first, so that a run still writing there fails instead of publishing part of its files."""
+    with suppress(OSError):
+        shutil.rmtree(hidden.rename(hidden.with_name(_DRAFT + os.urandom(6).hex())))

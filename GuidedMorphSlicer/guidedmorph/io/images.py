@@ -1,0 +1,115 @@
+"""Reading and writing NRRD, NIfTI and MetaImage volumes."""
+
+from __future__ import annotations
+
+import gzip
+import math
+import os
+import zlib
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from guidedmorph.errors import InputError
+from guidedmorph.geometry.volume import Volume
+from guidedmorph.io.files import FilePath, readable, suffix_among
+from guidedmorph.io.itk import itk_writing, quiet, to_itk
+from guidedmorph.io.nrrd import write_nrrd
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
+
+MAX_VOXELS = 600_000_000
+MAX_AXIS_VOXELS = 4096
+WRITTEN_SUFFIXES = (".nrrd", ".nii", ".nii.gz", ".mha")
+READERS = {
+    ".nrrd": "NrrdImageIO",
+    ".nhdr": "NrrdImageIO",
+    ".nii": "NiftiImageIO",
+    ".nii.gz": "NiftiImageIO",
+    ".mha": "MetaImageIO",
+    ".mhd": "MetaImageIO",
+}
+
+
+def read_image(path: FilePath, what: str) -> sitk.Image:
+    """Read a 3D image, judging its header before any voxel is read."""
+    if os.path.isdir(path) or suffix_among(readable(path, what), (".dcm", ".dicom", ".ima")):
+        raise InputError(
+            f"The {what} is a folder or a DICOM file, which cannot be read; "
+            "load the series in Slicer and save it as NRRD or NIfTI."
+        )
+    suffix = suffix_among(path, READERS)
+    if not suffix:
+        raise InputError(f"The {what} is not a NRRD, NIfTI or MetaImage file; give one of {', '.join(READERS)}.")
+
+    import SimpleITK as sitk
+
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO(READERS[suffix])
+    reader.SetFileName(os.fspath(path))
+    try:
+        with quiet():
+            reader.ReadImageInformation()
+            check_layout(reader, what)
+            return _read_nifti(reader, suffix) if suffix.startswith(".nii") else reader.Execute()
+    except (RuntimeError, EOFError, OSError, zlib.error) as error:
+        if "orthonormal" in str(error):
+            raise InputError(
+                f"The {what} has sheared axes, which ITK cannot read from NIfTI; save it as NRRD."
+            ) from None
+        raise InputError(f"The {what} is truncated or damaged; save or copy it again.") from None
+
+
+def check_layout(header: sitk.Image | sitk.ImageFileReader, what: str) -> None:
+    """Refuse an image that is not one 3D volume, or the layers of one segmentation, within the size limit."""
+    import SimpleITK as sitk
+
+    is_image = isinstance(header, sitk.Image)
+    components = header.GetNumberOfComponentsPerPixel() if is_image else header.GetNumberOfComponents()
+    if header.GetDimension() != 3:
+        raise InputError(f"The {what} is {header.GetDimension()}D; give one 3D volume.")
+    if components > 1 and not header.HasMetaDataKey("Segment0_ID"):
+        raise InputError(
+            f"The {what} has {components} values in each voxel, as a colour image or a 4D series does; "
+            "give one greyscale 3D volume."
+        )
+    check_size(header.GetSize(), what, components)
+
+
+def check_size(size: Sequence[int], what: str, layers: int = 1) -> None:
+    if math.prod(size) * layers > MAX_VOXELS or max(size) > MAX_AXIS_VOXELS:
+        raise InputError(
+            f"The {what} is {' x '.join(map(str, size))} voxels{f' in {layers} layers' if layers > 1 else ''}, over the "
+            f"limit of {MAX_VOXELS // 10**6} million in all or {MAX_AXIS_VOXELS} on an axis; crop or resample it."
+        )
+
+
+def write_volume(path: Path, volume: Volume) -> None:
+    """The suffix, one of `WRITTEN_SUFFIXES`, picks the format. Only .nii.gz is compressed."""
+    if path.suffix == ".nrrd":
+        write_nrrd(path, volume.values, volume.grid)
+        return
+
+    import SimpleITK as sitk
+
+    with itk_writing():
+        sitk.WriteImage(to_itk(volume), os.fspath(path))
+
+
+def _read_nifti(reader: sitk.ImageFileReader, suffix: str) -> sitk.Image:
+    """ITK reads a truncated or damaged NIfTI file without complaint, so measure it meanwhile."""
+    voxel_bytes = int(reader.GetMetaData("bitpix")) // 8
+    expected = int(float(reader.GetMetaData("vox_offset"))) + math.prod(reader.GetSize()) * voxel_bytes
+    with ThreadPoolExecutor(1) as pool:
+        length = pool.submit(_unpacked_length if suffix == ".nii.gz" else os.path.getsize, reader.GetFileName())
+        image = reader.Execute()
+    if length.result() < expected:
+        raise EOFError
+    return image
+
+
+def _unpacked_length(path: str) -> int:
+    with gzip.open(path) as file:
+        return sum(map(len, iter(lambda: file.read(2**22), b"")))

@@ -1,0 +1,84 @@
+"""Point lists in CSV, .fcsv and .mrk.json files. A point that has not been placed is NaN."""
+
+import csv
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+from guidedmorph.errors import InputError
+from guidedmorph.geometry.points import Points
+from guidedmorph.io.files import FilePath, read_json, read_text, readable, suffix_among
+from guidedmorph.io.point_tables import Row, named_lps, parse_csv, parse_fcsv, write_csv, write_fcsv
+
+WRITTEN_SUFFIXES = (".mrk.json", ".fcsv", ".csv")
+SUFFIXES = (".json", ".fcsv", ".csv", ".tsv", ".txt")
+SPACES = ("ras", "lps")
+
+# Slicer recognises a markups file by this identifier; nothing is fetched.
+_SCHEMA = (
+    "https://raw.githubusercontent.com/slicer/slicer/master/"
+    "Modules/Loadable/Markups/Resources/Schema/markups-schema-v1.0.3.json#"
+)
+
+
+def read_points(path: FilePath, what: str, space: str | None = None) -> Points:
+    """`space` is used only for a file that does not state its own: RAS against LPS is never guessed."""
+    if space not in (None, *SPACES):
+        raise InputError(f"The point space cannot be {space!r}; choose ras or lps.")
+    suffix = suffix_among(readable(path, what), SUFFIXES)
+    if not suffix:
+        raise InputError(f"The {what} is not a point list; give a .mrk.json, .fcsv or .csv file.")
+    if suffix == ".json":
+        rows, stated = _parse_markups(read_json(path, what), what)
+    else:
+        try:
+            rows, stated = (parse_fcsv if suffix == ".fcsv" else parse_csv)(read_text(path, what), what)
+        except csv.Error:
+            raise InputError(f"The {what} is not a table of points; check its quotation marks.") from None
+    if not rows:
+        raise InputError(f"The {what} holds no points; place some and save it again.")
+    if not (stated or space):
+        raise InputError(
+            f"The {what} does not say whether it is in RAS or LPS; "
+            "name its columns r,a,s or l,p,s, or give the point space (--point-space)."
+        )
+    names, positions = zip(*rows, strict=True)
+    build = Points.from_ras if (stated or space) == "ras" else Points.from_lps
+    return build(positions, names if any(names) else ())
+
+
+def write_points(path: Path, points: Points) -> None:
+    """In LPS, and saying so. The suffix, one of `WRITTEN_SUFFIXES`, picks the format."""
+    {".json": _write_markups, ".fcsv": write_fcsv, ".csv": write_csv}[path.suffix](path, points)
+
+
+def _parse_markups(content: dict[str, Any], what: str) -> tuple[list[Row], str | None]:
+    try:
+        if len(content["markups"]) != 1:
+            raise InputError(f"The {what} holds {len(content['markups'])} markups; save one point list in each file.")
+        markup = content["markups"][0]
+        space = markup.get("coordinateSystem", "LPS").lower()  # the schema's default
+        units = markup.get("coordinateUnits", "mm")
+        if space not in SPACES or (units if isinstance(units, str) else units[0]) != "mm":
+            raise InputError(f"The {what} is not in RAS or LPS millimetres; save it in one of those.")
+        return [_control_point(point) for point in markup.get("controlPoints", [])], space
+    except InputError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise InputError(f"The {what} is not a valid markups file; save it again from Slicer.") from None
+
+
+def _control_point(point: dict[str, Any]) -> Row:
+    placed = point.get("positionStatus", "defined").strip().lower() == "defined"
+    x, y, z = map(float, point["position"]) if placed else [math.nan] * 3
+    return str(point.get("label") or ""), [x, y, z]
+
+
+def _write_markups(path: Path, points: Points) -> None:
+    control_points = [
+        {"id": str(number), "label": name} | ({"position": lps} if lps else {"positionStatus": "undefined"})
+        for number, (name, lps) in enumerate(named_lps(points), 1)
+    ]
+    markup = {"type": "Fiducial", "coordinateSystem": "LPS", "coordinateUnits": "mm", "controlPoints": control_points}
+    path.write_text(json.dumps({"@schema": _SCHEMA, "markups": [markup]}, indent=2) + "\n", "utf-8")

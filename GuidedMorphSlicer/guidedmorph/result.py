@@ -1,0 +1,44 @@
+"""What a registration gives back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from guidedmorph.geometry.transform import Registration, Transform
+from guidedmorph.geometry.volume import Segmentation, Volume
+from guidedmorph.io.itk import image_on
+from guidedmorph.io.transforms import to_itk_transform
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    registration: Registration
+    warped: Volume | None  # the moving scan on the fixed grid
+    labels: tuple[Segmentation, ...]  # the moving scan's labels on the fixed grid
+    report: dict[str, Any]
+
+    @property
+    def verdict(self) -> str:
+        """One of good, review and failed."""
+        return str(self.report["verdict"])
+
+    def itk_transform(self, *, inverse: bool = False) -> sitk.Transform:
+        """Fixed point -> moving point in LPS, which is what `SimpleITK.Resample` takes to warp the moving scan."""
+        return to_itk_transform(self._transform(inverse))
+
+    def itk_displacement(self, *, inverse: bool = False) -> sitk.Image:
+        """The same transform as a float32 vector image on the fixed grid, or for the inverse on the moving grid."""
+        from guidedmorph.geometry.sampling import displacement_lps
+
+        transform = self._transform(inverse)
+        return image_on(transform.grid, displacement_lps(transform))
+
+    def _transform(self, inverse: bool) -> Transform:
+        return self.registration.inverse if inverse else self.registration.forward
+
+    def __repr__(self) -> str:
+        return f"<Result: {self.verdict}>"

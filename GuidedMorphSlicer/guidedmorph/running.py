@@ -1,0 +1,110 @@
+"""Solving a job, then warping, checking and writing. Importing this module imports torch."""
+
+import math
+import platform
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from guidedmorph import __version__
+from guidedmorph.geometry.sampling import displacement_lps, warp_volume
+from guidedmorph.geometry.transform import Registration, Transform
+from guidedmorph.geometry.volume import Segmentation
+from guidedmorph.io import folder
+from guidedmorph.io.images import write_volume
+from guidedmorph.io.nrrd import write_nrrd
+from guidedmorph.io.results import save_registration
+from guidedmorph.io.segmentations import write_segmentation
+from guidedmorph.io.transforms import write_transform
+from guidedmorph.job import Job
+from guidedmorph.progress import Steps
+from guidedmorph.quality.checks import measure
+from guidedmorph.registration.device import choose_device
+from guidedmorph.registration.labels import warp_labels
+from guidedmorph.registration.pair import Solution
+from guidedmorph.registration.pipeline import solve
+from guidedmorph.result import Result
+
+
+def run(job: Job, steps: Steps) -> Result:
+    device = choose_device(job.settings.device)
+    solution = solve(job.pair, job.settings, steps)
+    registration = solution.registration
+    forward = registration.forward
+    with ExitStack() as stack:
+        draft = stack.enter_context(folder.replacing_result(job.out)) if job.out else None
+        writer = stack.enter_context(ThreadPoolExecutor(1))
+        writes = []  # the large files go to disk while the next step computes
+        with steps("warp"):
+            if draft:
+                path = draft / folder.DISPLACEMENT
+                writes.append(writer.submit(write_nrrd, path, displacement_lps(forward, device), forward.grid))
+            warped = warp_volume(job.pair.moving, forward, device) if job.warp else None
+            if draft and warped:
+                writes.append(writer.submit(write_volume, draft / folder.WARPED, warped))
+            labels = tuple(warp_segmentation(item, forward, job.settings.label_warp, device) for item in job.labels)
+        with steps("check"):
+            figures = measure(
+                registration,
+                solution.region,
+                solution.match,
+                fixed_points=job.fixed_points,
+                moving_points=job.moving_points,
+                label_pairs=list(zip(job.fixed_labels, job.labels, labels, strict=False)),
+                device=device,
+            )
+        if draft:
+            with steps("write"):
+                _write_transforms(draft, registration)
+                for name, item in zip(job.label_files, labels, strict=True):
+                    write_segmentation(draft / name, item)
+                for write in writes:
+                    write.result()
+        report = _report(job, solution, figures, steps)
+        if draft:
+            folder.write_report(draft, report)
+    return Result(registration, warped, labels, report)
+
+
+def warp_segmentation(labels: Segmentation, transform: Transform, method: str, device: torch.device) -> Segmentation:
+    return replace(labels, layers=tuple(warp_labels(layer, transform, method, device) for layer in labels.layers))
+
+
+def _write_transforms(draft: Path, registration: Registration) -> None:
+    save_registration(draft / folder.REGISTRATION, registration)
+    write_transform(draft / folder.TRANSFORM, registration.forward)
+    write_transform(draft / folder.INVERSE_TRANSFORM, registration.inverse)
+
+
+def _report(job: Job, solution: Solution, figures: dict[str, Any], steps: Steps) -> dict[str, Any]:
+    libraries = {name: sys.modules[name].__version__ for name in ("torch", "numpy", "SimpleITK") if name in sys.modules}
+    return {
+        "format": folder.REPORT_FORMAT,
+        "format_version": folder.REPORT_VERSION,
+        **_strict(figures),
+        "seconds": {step: round(seconds, 4) for step, seconds in steps.seconds.items()},
+        "settings": asdict(job.settings),
+        "driven_by": [name for name, given in vars(job.pair).items() if given is not None],
+        "device": solution.device,
+        "versions": {"guidedmorph": __version__, "python": platform.python_version(), **_strict(libraries)},
+        "files": job.files if job.out else [],
+    }
+
+
+def _strict(value: Any) -> Any:
+    """As strict JSON holds it: a figure that is not finite becomes null."""
+    if isinstance(value, np.generic | np.ndarray):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, str) else value
