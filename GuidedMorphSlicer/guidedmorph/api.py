@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from guidedmorph import inputs
-from guidedmorph.carrying import Item, carry, check_output_file, read_item, write_item
+from guidedmorph.carrying import carry, check_output_file, read_item, write_item
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.inputs import ImageSource, LabelSource, MatrixSource, PointSource
@@ -119,7 +119,7 @@ def apply(
     item = read_item(source, (registration.forward if inverse else registration.inverse).grid, kind, point_space)
     if out is not None:
         check_output_file(Path(out), item, kept)
-    carried: Item = carry(registration, item, inverse=inverse, label_warp=settings.label_warp, device=settings.device)  # type: ignore[type-var]
+    carried = carry(registration, item, inverse=inverse, label_warp=settings.label_warp, device=settings.device)
     if out is not None:
         write_item(Path(out), carried)
     return carried

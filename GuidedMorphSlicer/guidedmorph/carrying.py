@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 
@@ -21,19 +20,18 @@ from guidedmorph.kinds import is_label_map
 from guidedmorph.settings import Settings
 
 Item = Volume | Segmentation | Points
-SameItem = TypeVar("SameItem", Volume, Segmentation, Points)
 KINDS = ("auto", "scan", "labels")
 
 
 def carry(
     registration: Registration,
-    item: SameItem,
+    item: Item,
     *,
     inverse: bool = False,
     label_warp: str = "distance",
     device: str = "auto",
-) -> SameItem:
-    """From the moving scan to the fixed one, or back with `inverse`.
+) -> Item:
+    """From the moving scan to the fixed one, or back with `inverse`. The result has the item's type.
 
     A Volume is interpolated linearly, so give labels as a Segmentation. A point that cannot be mapped becomes NaN.
     """

@@ -129,7 +129,7 @@ def paired(fixed: Points, moving: Points) -> tuple[Points, Points]:
         order = [moving_rows[name][0] for name in fixed_rows]
     elif any(set(fixed_rows[name]).isdisjoint(moving_rows[name]) for name in shared):
         raise InputError(
-            "The point lists share only some names, and in another order; give partners the same name or the same place."
+            "The point lists share only some names, in another order; give partners the same name or the same place."
         )
     if not np.isfinite(fixed.ras + moving.ras[order]).all(1).any():
         raise InputError("No point is placed in both point lists; place at least one pair.")

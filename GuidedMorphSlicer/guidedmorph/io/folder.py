@@ -115,7 +115,7 @@ def _files_to_replace(folder: Path, new_names: Iterable[str]) -> list[str]:
     for name in new_names:
         if name not in earlier and os.path.lexists(folder / name):
             raise InputError(
-                f"The output folder holds a {name} that is not part of an earlier result; move it or choose another folder."
+                f"The output folder holds a {name} that no earlier result lists; move it or choose another folder."
             )
     return earlier
 

@@ -81,7 +81,7 @@ def check_layout(header: sitk.Image | sitk.ImageFileReader, what: str) -> None:
 def check_size(size: Sequence[int], what: str, layers: int = 1) -> None:
     if math.prod(size) * layers > MAX_VOXELS or max(size) > MAX_AXIS_VOXELS:
         raise InputError(
-            f"The {what} is {' x '.join(map(str, size))} voxels{f' in {layers} layers' if layers > 1 else ''}, over the "
+            f"The {what} is {' x '.join(map(str, [*size, layers] if layers > 1 else size))} voxels, over the "
             f"limit of {MAX_VOXELS // 10**6} million in all or {MAX_AXIS_VOXELS} on an axis; crop or resample it."
         )
 
