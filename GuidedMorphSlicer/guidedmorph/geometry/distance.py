@@ -17,7 +17,7 @@ def depth_mm(codes: Tensor, grid: Grid, limit_mm: float) -> Tensor:
     for slab in slabs(grid, codes.device):
         first = max(0, slab.start - halo)
         block = codes[first : slab.stop + halo]
-        squared = _spread(torch.full(block.shape, limit_mm**2, device=codes.device), block, 0, k_mm, limit_mm)
+        squared = _spread(depth.new_full(block.shape, limit_mm**2), block, 0, k_mm, limit_mm)
         squared = squared[slab.start - first : slab.stop - first]
         squared = _spread(squared, codes[slab], 1, j_mm, limit_mm)
         depth[slab] = _spread(squared, codes[slab], 2, i_mm, limit_mm).sqrt_()
