@@ -139,7 +139,7 @@ class _Anatomy:
         for centre in np.array(_BREASTS_RAS, float):
             for _ in range(9):
                 heading = _unit(np.array([0, -1, 0]) + rng.normal(size=3) * (0.5, 0, 0.5))
-                ducts += _branches(rng, centre + (0, _BREAST_RADII_MM[1] - 8, 0), heading, 26, 3)
+                ducts += _branches(rng, np.add(centre, (0, _BREAST_RADII_MM[1] - 8, 0)), heading, 26, 3)
             for angle in rng.uniform(0, 2 * np.pi, 5):
                 outward = np.array([np.cos(angle), 0, np.sin(angle)])
                 vessels += _branches(rng, centre + 48 * outward, _unit((0, 1, 0) - 0.2 * outward), 40, 2)

@@ -54,12 +54,11 @@ def _match(match: Figures) -> Iterator[Finding]:
         return
     yield (
         _at_least(correlation, LEAST_CORRELATION),
-        f"The aligned scans' texture agrees poorly (correlation {correlation:.2f}, where "
-        f"{LEAST_CORRELATION.review} or more is expected); check that they show the same anatomy in the same sequence.",
+        f"The aligned scans agree poorly (correlation {correlation:.2f}); check that anatomy and sequence match.",
     )
     yield (
         _at_least(overlap, LEAST_OVERLAP),
-        f"The moving scan covers only {overlap:.0%} of the fitted region; trust the alignment only where both scans are.",
+        f"The moving scan covers only {overlap:.0%} of the fitted region; trust the result only where both scans are.",
     )
 
 
@@ -80,11 +79,11 @@ def _deformation(figures: Figures) -> Iterator[Finding]:
         f"Some tissue has {region['max']:.1f} times its volume in the moving scan; look for distortion.",
     )
     if inverse is None or inverse["worst"] is None:
-        yield "review", "The inverse transform could not be checked; look at anything carried to the moving scan."
+        yield "review", "The inverse transform could not be measured; check what is carried back with it."
     else:
         yield (
             _at_most(inverse["worst"], MOST_INVERSE_ERROR_MM),
-            f"The inverse transform is off by up to {inverse['worst']:.1f} mm; look at anything carried to the moving scan.",
+            f"The inverse transform is off by up to {inverse['worst']:.1f} mm; check what is carried back with it.",
         )
 
 
@@ -106,5 +105,5 @@ def _landmarks(tre: Figures | None) -> Iterator[Finding]:
     )
     yield (
         _at_most(after - before, MOST_TRE_GROWTH_MM),
-        f"The landmarks are further apart than before ({before:.1f} mm, now {after:.1f} mm); compare with the originals.",
+        f"The landmarks are further apart than before ({before:.1f} mm, now {after:.1f} mm); check the alignment.",
     )
