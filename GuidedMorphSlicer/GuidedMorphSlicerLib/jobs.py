@@ -1,0 +1,70 @@
+"""Work that runs outside Slicer's process, and ends as nodes in the scene."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from guidedmorph.progress import Progress
+from GuidedMorphSlicerLib.errors import Cancelled
+from GuidedMorphSlicerLib.vtk_bridge import Node
+from GuidedMorphSlicerLib.worker import Call, Worker
+
+_POLL_S = 0.005
+
+
+class Job:
+    """Call `poll` from a timer until it is true, then `result`. The scene changes in `result` and nowhere else."""
+
+    def __init__(
+        self,
+        worker: Worker,
+        call: Call,
+        inputs: Sequence[Node],
+        add_nodes: Callable[[dict[str, Any]], Node],
+        on_progress: Progress | None,
+    ) -> None:
+        self.step = "load"  # until the worker is warm; then the engine's steps
+        self.share_done = 0.0
+        self._worker, self._call = worker, call
+        self._scene, self._inputs = inputs[0].GetScene(), inputs
+        self._add_nodes, self._on_progress = add_nodes, on_progress
+        self._node: Node | None = None
+
+    def poll(self) -> bool:
+        """Whether the job has ended, well or not. Reports new steps to `on_progress`, and never waits."""
+        if self._node is not None:
+            return True
+        self._worker.poll()
+        while self._call.progress:
+            self.step, self.share_done = self._call.progress.popleft()
+            if self._on_progress:
+                self._on_progress(self.step, self.share_done)
+        if not all(self._scene.IsNodePresent(node) for node in self._inputs):
+            self._stop("The job was stopped because one of its inputs left the scene.")
+        return self._call.done
+
+    def cancel(self) -> None:
+        """Stop, unless the result has already been taken."""
+        self._stop("The job was cancelled.")
+
+    def result(self) -> Node:
+        """Wait for the job, add its nodes and return the main one; or raise InputError, WorkerError or Cancelled."""
+        try:
+            while not self.poll():
+                time.sleep(_POLL_S)
+        except BaseException:  # Ctrl-C, or an error in `on_progress`
+            self.cancel()
+            raise
+        if self._node is None:
+            if self._call.error:
+                raise self._call.error
+            assert self._call.answer is not None
+            self._node = self._add_nodes(self._call.answer)
+            self._call.answer, self.share_done = {}, 1.0
+        return self._node
+
+    def _stop(self, sentence: str) -> None:
+        if self._node is None and not self._call.error:
+            self._call.error = Cancelled(sentence)
+            self._worker.cancel(self._call)
+            self._call.answer = None

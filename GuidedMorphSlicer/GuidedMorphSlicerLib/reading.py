@@ -1,0 +1,178 @@
+"""Nodes as the engine's types, placed where Slicer displays them. Nothing here changes a node.
+
+Voxels may be views of a node's own memory: send them to the worker before the scene can change. `role` names the
+input in messages, since a node's name can identify a patient.
+"""
+
+from typing import Any
+
+import numpy as np
+import slicer
+import vtk
+
+from guidedmorph.errors import InputError
+from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.points import Points
+from guidedmorph.geometry.space import Array
+from guidedmorph.geometry.volume import Segment, Segmentation, Volume
+from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.vtk_bridge import Node, VtkImage, VtkTransform
+
+VOLUME = "vtkMRMLScalarVolumeNode"  # label maps too
+LABEL_MAP = "vtkMRMLLabelMapVolumeNode"
+SEGMENTATION = "vtkMRMLSegmentationNode"
+MARKUPS = "vtkMRMLMarkupsNode"
+TRANSFORM = "vtkMRMLTransformNode"
+BINARY_LABELMAP = "Binary labelmap"
+REFERENCE_GEOMETRY = "Reference image geometry"
+
+_KIND_NAMES = {VOLUME: "volume", SEGMENTATION: "segmentation", MARKUPS: "markups", TRANSFORM: "transform"}
+
+
+def is_a(node: Any, kind: str) -> bool:
+    return isinstance(node, slicer.vtkMRMLNode) and bool(node.IsA(kind))
+
+
+def require(node: Any, role: str, *kinds: str) -> None:
+    if not any(is_a(node, kind) for kind in kinds):
+        raise InputError(f"For the {role}, choose a {' or '.join(_KIND_NAMES[kind] for kind in kinds)} node.")
+
+
+def to_world(node: Node) -> VtkTransform:
+    """All of a node's parent transforms, as they are now."""
+    transform = vtk.vtkGeneralTransform()
+    slicer.vtkMRMLTransformNode.GetTransformBetweenNodes(node.GetParentTransformNode(), None, transform)
+    return transform
+
+
+def from_world(node: Node) -> VtkTransform:
+    transform = vtk.vtkGeneralTransform()
+    slicer.vtkMRMLTransformNode.GetTransformBetweenNodes(None, node.GetParentTransformNode(), transform)
+    return transform
+
+
+def is_under(node: Node, transform_node: Node) -> bool:
+    parent = node.GetParentTransformNode()
+    return parent is not None and (parent is transform_node or is_under(parent, transform_node))
+
+
+def volume(node: Node, role: str, *, is_labels: bool = False) -> Volume:
+    require(node, role, VOLUME)
+    image = node.GetImageData()
+    if bridge.is_empty(image):
+        raise InputError(f"The {role} holds no voxels; choose a volume that has been loaded.")
+    if image.GetNumberOfScalarComponents() != 1:
+        raise InputError(f"The {role} is a colour or vector image; convert it with Vector to Scalar Volume first.")
+    whole = Grid((), bridge.matrix_from(node.GetIJKToRASMatrix))
+    grid = whole.parallel(image.GetExtent()[::2], image.GetDimensions())
+    return _in_world(Volume(bridge.voxels_of(image), grid), node, role, is_labels or is_a(node, LABEL_MAP))
+
+
+def labels(node: Node, role: str, scan: Grid) -> Segmentation | Volume:
+    """`scan` gives voxels to a segmentation that has only surfaces."""
+    require(node, role, SEGMENTATION, VOLUME)
+    if is_a(node, VOLUME):
+        return volume(node, role, is_labels=True)
+    segmentation = _with_labelmaps(node, role, scan)
+    segments = []
+    for segment_id in segmentation.GetSegmentIDs():
+        segment = segmentation.GetSegment(segment_id)
+        layer = segmentation.GetLayerIndex(segment_id, BINARY_LABELMAP)
+        segments.append(Segment(layer, segment.GetLabelValue(), segment.GetName(), tuple(segment.GetColor())))
+    images = [
+        segmentation.GetLayerDataObject(layer, BINARY_LABELMAP)
+        for layer in range(segmentation.GetNumberOfLayers(BINARY_LABELMAP))
+    ]
+    layers = tuple(_in_world(layer, node, role, is_labels=True) for layer in _on_one_grid(images, scan))
+    return Segmentation(layers, tuple(segments))
+
+
+def mask(source: Node | tuple[Node, str], role: str, scan: Grid) -> Segmentation | Volume:
+    """A whole volume or segmentation, or one segment: (segmentation node, segment ID)."""
+    if not isinstance(source, tuple):
+        return labels(source, role, scan)
+    node, segment_id = source
+    require(node, role, SEGMENTATION)
+    found = labels(node, role, scan)
+    assert isinstance(found, Segmentation)
+    segment = dict(zip(node.GetSegmentation().GetSegmentIDs(), found.segments, strict=True)).get(segment_id)
+    if segment is None:
+        raise InputError(f"The segmentation given as the {role} has no such segment; give one of its segment IDs.")
+    layer = found.layers[segment.layer]
+    return Volume(layer.values == segment.value, layer.grid)
+
+
+def points(node: Node, role: str) -> Points:
+    """A point that has not been placed is NaN, and so keeps its place in the list."""
+    require(node, role, MARKUPS)
+    indices = range(node.GetNumberOfControlPoints())
+    ras = bridge.mapped(to_world(node), np.array([node.GetNthControlPointPosition(index) for index in indices]))
+    ras[[index for index in indices if node.GetNthControlPointPositionStatus(index) != node.PositionDefined]] = np.nan
+    return Points(ras, tuple(map(node.GetNthControlPointLabel, indices)))
+
+
+def initial_ras(node: Node, moving: Node) -> Array:
+    """Fixed point -> moving point in the world, for a transform that aligns the moving node when it is its parent."""
+    require(node, "initial transform", TRANSFORM)
+    if is_under(moving, node):
+        return np.eye(4)  # the moving scan's place in the world already has it
+    world_to_node = vtk.vtkGeneralTransform()
+    node.GetTransformFromWorld(world_to_node)
+    matrix = bridge.matrix_if_linear(bridge.chain(world_to_node, to_world(moving)))
+    if matrix is None:
+        raise InputError(
+            "The initial transform and the moving scan's parent transform must both be linear; "
+            "to start from a warp, put the moving scan under it and give no initial transform."
+        )
+    return matrix
+
+
+def _in_world(local: Volume, node: Node, role: str, is_labels: bool) -> Volume:
+    transform = to_world(node)
+    if (matrix := bridge.matrix_if_linear(transform)) is not None:
+        if not abs(np.linalg.det(matrix)) > 1e-9:
+            raise InputError(f"The parent transform of the {role} flattens it; correct or remove that transform.")
+        return Volume(local.values, local.grid.moved(matrix))
+    image = bridge.oriented_image(local)
+    background = [0.0 if is_labels else image.GetScalarRange()[0]] * 4
+    slicer.vtkOrientedImageDataResample.TransformOrientedImage(
+        image, transform, False, False, not is_labels, background
+    )
+    return Volume(bridge.voxels_of(image), bridge.grid_of(image))
+
+
+def _with_labelmaps(node: Node, role: str, scan: Grid) -> Any:
+    segmentation = node.GetSegmentation()
+    if segmentation.GetSourceRepresentationName() == BINARY_LABELMAP or not segmentation.GetNumberOfSegments():
+        return segmentation
+    copy = slicer.vtkSegmentation()
+    copy.DeepCopy(segmentation)
+    matrix = bridge.matrix_if_linear(from_world(node))
+    local = scan if matrix is None else scan.moved(matrix)
+    extent = [index for count in local.size.tolist() for index in (0, count - 1)]
+    geometry = slicer.vtkSegmentationConverter.SerializeImageGeometry(bridge.vtk_matrix(local.ijk_to_ras), extent)
+    copy.SetConversionParameter(REFERENCE_GEOMETRY, geometry)
+    if not copy.CreateRepresentation(BINARY_LABELMAP, True):
+        raise InputError(f"The {role} cannot be turned into voxels; give it a binary labelmap in Segmentations.")
+    return copy
+
+
+def _on_one_grid(images: list[VtkImage], scan: Grid) -> list[Volume]:
+    """Slicer crops each layer to its own segments, and lets layers lie on different lattices."""
+    drawn = [bridge.grid_of(image) for image in images if not bridge.is_empty(image)] or [scan.parallel(0, (1, 1, 1))]
+    finest = min(drawn, key=lambda grid: float(grid.spacing_mm.prod()))
+    corners = finest.to_ijk(np.concatenate([grid.corners_ras for grid in drawn])).round(3)
+    # A rim of background lets the outermost voxels be warped like any others.
+    first, last = np.floor(corners.min(0)) - 1, np.ceil(corners.max(0)) + 1
+    grid = finest.parallel(first, last - first + 1)
+    return [Volume(_resampled(image, grid), grid) for image in images]
+
+
+def _resampled(image: VtkImage, grid: Grid) -> Array:
+    if bridge.is_empty(image):
+        return np.zeros(grid.shape, np.uint8)
+    reference, found = slicer.vtkOrientedImageData(), slicer.vtkOrientedImageData()
+    reference.SetDimensions(*grid.size)
+    reference.SetImageToWorldMatrix(bridge.vtk_matrix(grid.ijk_to_ras))
+    slicer.vtkOrientedImageDataResample.ResampleOrientedImageToReferenceOrientedImage(image, reference, found)
+    return bridge.voxels_of(found)

@@ -1,0 +1,186 @@
+"""A registration as it is kept in a scene: a transform node, which leads to everything else.
+
+The node's FromParent transform is the spline, then the affine, then the way from the world into the moving node's own
+coordinates. The spline is stored there alone; a record in an attribute holds the little else that the engine needs.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import slicer
+
+from guidedmorph.errors import InputError
+from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.space import Array
+from guidedmorph.geometry.transform import Registration, Transform
+from GuidedMorphSlicerLib import reading, writing
+from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.vtk_bridge import Node, VtkTransform
+
+FORMAT_VERSION = 1
+RECORD = "GuidedMorph.Result"  # the attribute that only result nodes have
+_ROLE = "GuidedMorph."
+_EDITED_MM = 0.01
+
+
+class Result:
+    """Reads a result node, also one from a reopened scene. A node that the user has deleted reads as None."""
+
+    def __init__(self, node: Node) -> None:
+        if not reading.is_a(node, reading.TRANSFORM) or not node.GetAttribute(RECORD):
+            raise InputError("That node is not a GuidedMorph result; choose the transform that a registration made.")
+        self.node = node
+        self._record = json.loads(node.GetAttribute(RECORD))
+        if self._record["format_version"] > FORMAT_VERSION:
+            raise InputError("This result was saved by a newer GuidedMorph; update the extension to use it.")
+
+    @classmethod
+    def add(
+        cls,
+        answer: dict[str, Any],
+        fixed: Node,
+        moving: Node,
+        world_to_fixed: VtkTransform,
+        world_to_moving: VtkTransform,
+    ) -> Result:
+        """Put the worker's transforms and report into a new folder of the scene."""
+        scene, registration = fixed.GetScene(), answer["registration"]
+        figures = json.loads(answer["report"])
+        name = f"{moving.GetName()} to {fixed.GetName()}"
+        hierarchy = scene.GetSubjectHierarchyNode()
+        folder = hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), hierarchy.GenerateUniqueItemName(name))
+
+        forward, forward_record = _transform_node(registration.forward, world_to_moving)
+        inverse, inverse_record = _transform_node(registration.inverse, world_to_fixed)
+        record = {
+            "format_version": FORMAT_VERSION,
+            "verdict": figures["verdict"],
+            "settings": figures["settings"],
+            "notes": answer["notes"],
+            "forward": forward_record,
+            "inverse": inverse_record,
+        }
+        forward.SetAttribute(RECORD, json.dumps(record))
+        report = slicer.vtkMRMLTextNode()
+        report.SetText(answer["report"])
+        writing.add_to_folder(scene, forward, f"{name} transform", folder)
+        writing.add_to_folder(scene, inverse, f"{name} inverse transform", folder)
+        writing.add_to_folder(scene, report, f"{name} report", folder)
+        for role, node in {"fixed": fixed, "moving": moving, "inverse": inverse, "report": report}.items():
+            forward.SetNodeReferenceID(_ROLE + role, node.GetID())
+        return cls(forward)
+
+    def add_warped(self, role: str, node: Node, source: Node) -> Node:
+        writing.add_to_folder(self.node.GetScene(), node, f"{source.GetName()} warped", self.folder)
+        writing.show_like(node, source)
+        self.node.AddNodeReferenceID(_ROLE + role, node.GetID())
+        return node
+
+    @property
+    def verdict(self) -> str:
+        return str(self._record["verdict"])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self._record["settings"])
+
+    @property
+    def notes(self) -> Sequence[str]:
+        """Sentences for the user about how the job ran."""
+        return tuple(self._record["notes"])
+
+    @property
+    def report(self) -> dict[str, Any] | None:
+        node = self._one("report")
+        return json.loads(node.GetText()) if node else None
+
+    @property
+    def folder(self) -> int:
+        """The subject hierarchy item that holds the transform node."""
+        hierarchy = self.node.GetScene().GetSubjectHierarchyNode()
+        item = hierarchy.GetItemByDataNode(self.node)
+        return int(hierarchy.GetItemParent(item) if item else hierarchy.GetSceneItemID())
+
+    @property
+    def fixed(self) -> Node | None:
+        return self._one("fixed")
+
+    @property
+    def moving(self) -> Node | None:
+        return self._one("moving")
+
+    @property
+    def inverse(self) -> Node | None:
+        return self._one("inverse")
+
+    @property
+    def warped(self) -> Node | None:
+        return self._one("warped")
+
+    @property
+    def points(self) -> Node | None:
+        return self._one("points")
+
+    @property
+    def labels(self) -> list[Node]:
+        return self._all("labels")
+
+    @property
+    def carried(self) -> list[Node]:
+        return self._all("carried")
+
+    def registration(self) -> Registration:
+        """The engine's own form, between the two scans as they were displayed when they were registered."""
+        forward = _engine_transform(self.node, self._record["forward"])
+        if self.inverse:
+            return Registration(forward, _engine_transform(self.inverse, self._record["inverse"]))
+        # Mapping a point needs no more of the inverse than a first guess.
+        guess = Transform(np.linalg.inv(forward.affine_ras), None, _grid(self._record["inverse"]))
+        return Registration(forward, guess)
+
+    def _one(self, role: str) -> Node | None:
+        return self.node.GetNodeReference(_ROLE + role)
+
+    def _all(self, role: str) -> list[Node]:
+        count = self.node.GetNumberOfNodeReferences(_ROLE + role)
+        return [node for index in range(count) if (node := self.node.GetNthNodeReference(_ROLE + role, index))]
+
+
+def _transform_node(transform: Transform, world_to_source: VtkTransform) -> tuple[Node, dict[str, Any]]:
+    whole = bridge.chain(bridge.vtk_transform(transform), world_to_source)
+    if (matrix := bridge.matrix_if_linear(whole)) is not None:
+        node = slicer.vtkMRMLLinearTransformNode()
+        node.SetMatrixTransformFromParent(bridge.vtk_matrix(matrix))
+    else:
+        node = slicer.vtkMRMLTransformNode()
+        node.SetAndObserveTransformFromParent(whole)
+    record = {
+        "affine_ras": transform.affine_ras.tolist(),
+        "has_spline": transform.field is not None,
+        "shape": [int(count) for count in transform.grid.shape],
+        "ijk_to_ras": transform.grid.ijk_to_ras.tolist(),
+        "probes_ras": _probes_ras(node, transform.grid).tolist(),
+    }
+    return node, record
+
+
+def _engine_transform(node: Node, record: dict[str, Any]) -> Transform:
+    grid = _grid(record)
+    first = bridge.parts_of(node.GetTransformFromParent())[0]
+    lost_spline = record["has_spline"] and not first.IsA("vtkOrientedBSplineTransform")
+    if lost_spline or not np.allclose(_probes_ras(node, grid), record["probes_ras"], rtol=0, atol=_EDITED_MM):
+        raise InputError("This result's transform has been edited or inverted; undo that, or register again.")
+    return Transform(np.array(record["affine_ras"]), bridge.spline_field(first) if record["has_spline"] else None, grid)
+
+
+def _grid(record: dict[str, Any]) -> Grid:
+    return Grid(tuple(record["shape"]), np.array(record["ijk_to_ras"]))
+
+
+def _probes_ras(node: Node, grid: Grid) -> Array:
+    """Where a few points go, which shows whether the node still holds the transform that we gave it."""
+    return bridge.mapped(node.GetTransformFromParent(), np.vstack([grid.corners_ras, grid.centre_ras]))

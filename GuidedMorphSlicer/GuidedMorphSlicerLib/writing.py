@@ -1,0 +1,110 @@
+"""Warped copies of nodes, and how new nodes enter the scene."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import slicer
+import vtk
+
+from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.volume import Segmentation, Volume
+from GuidedMorphSlicerLib import reading
+from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.vtk_bridge import Node, Scene, VtkTransform
+
+
+@contextmanager
+def all_or_nothing(scene: Scene) -> Iterator[None]:
+    """If the block fails, take out every node and folder that it added."""
+    hierarchy = scene.GetSubjectHierarchyNode()
+
+    def items() -> list[int]:
+        found = vtk.vtkIdList()
+        hierarchy.GetItemChildren(hierarchy.GetSceneItemID(), found, True)
+        return [found.GetId(index) for index in range(found.GetNumberOfIds())]
+
+    nodes_before, items_before = {node.GetID() for node in scene.GetNodes()}, set(items())
+    try:
+        yield
+    except BaseException:
+        for node in [node for node in scene.GetNodes() if node.GetID() not in nodes_before]:
+            if scene.IsNodePresent(node):  # a display node may have left with its owner
+                scene.RemoveNode(node)
+        for item in sorted(set(items()) - items_before, reverse=True):  # a folder's contents are newer than it
+            hierarchy.RemoveItem(item, False, False)
+        raise
+
+
+def add_to_folder(scene: Scene, node: Node, name: str, folder: int) -> Node:
+    node.SetName(scene.GenerateUniqueName(name))
+    scene.AddNode(node)
+    hierarchy = scene.GetSubjectHierarchyNode()
+    # The application makes an item for each new node, and slicer-core does not.
+    hierarchy.SetItemParent(hierarchy.GetItemByDataNode(node) or hierarchy.CreateItem(folder, node), folder)
+    return node
+
+
+def show_like(node: Node, source: Node) -> None:
+    """Give a node in the scene the window, colours or glyphs of its source."""
+    node.CreateDefaultDisplayNodes()
+    display, model = node.GetDisplayNode(), source.GetDisplayNode()
+    if display and model and display.GetClassName() == model.GetClassName():
+        display.CopyContent(model)
+        if model.GetColorNodeID():
+            display.SetAndObserveColorNodeID(model.GetColorNodeID())
+        if display.IsA("vtkMRMLScalarVolumeDisplayNode"):
+            display.AutoWindowLevelOff()  # two scans compare only in the same window
+            display.SetWindowLevel(model.GetWindow(), model.GetLevel())
+
+
+def volume_node(volume: Volume, source: Node) -> Node:
+    """None of the source's attributes is copied, since its DICOM identifiers name other pixels."""
+    is_labels = reading.is_a(source, reading.LABEL_MAP)
+    node = slicer.vtkMRMLLabelMapVolumeNode() if is_labels else slicer.vtkMRMLScalarVolumeNode()
+    node.SetIJKToRASMatrix(bridge.vtk_matrix(volume.grid.ijk_to_ras))
+    node.SetAndObserveImageData(bridge.filled(vtk.vtkImageData(), volume.values))
+    return node
+
+
+class LabelCopy:
+    """The labels of a segmentation or label map as they are now, and the node that they become once warped."""
+
+    def __init__(self, source: Node, role: str, scan: Grid) -> None:
+        self.source = source
+        self.labels = reading.labels(source, role, scan)
+        self._descriptions: dict[str, Any] = {}  # by segment ID: name, colour and terminology
+        if reading.is_a(source, reading.SEGMENTATION):
+            for segment_id in source.GetSegmentation().GetSegmentIDs():
+                self._descriptions[segment_id] = slicer.vtkSegment()
+                self._descriptions[segment_id].DeepCopyMetadata(source.GetSegmentation().GetSegment(segment_id))
+
+    def node(self, warped: Segmentation) -> Node:
+        if isinstance(self.labels, Volume):
+            return volume_node(warped.layers[0], self.source)
+        images = [bridge.oriented_image(layer) for layer in warped.layers]
+        node = slicer.vtkMRMLSegmentationNode()
+        segmentation = node.GetSegmentation()
+        segmentation.SetSourceRepresentationName(reading.BINARY_LABELMAP)
+        geometry = slicer.vtkSegmentationConverter.SerializeImageGeometry(images[0])
+        segmentation.SetConversionParameter(reading.REFERENCE_GEOMETRY, geometry)
+        for (segment_id, segment), place in zip(self._descriptions.items(), self.labels.segments, strict=True):
+            segment.SetLabelValue(place.value)
+            segment.AddRepresentation(reading.BINARY_LABELMAP, images[place.layer])
+            segmentation.AddSegment(segment, segment_id)
+        return node
+
+
+class MarkupsCopy:
+    """A markups node of any kind as it is now, and the node that it becomes once warped."""
+
+    def __init__(self, source: Node) -> None:
+        self.source = source
+        self._to_world = bridge.frozen(reading.to_world(source))
+        self._copy = type(source)()
+        self._copy.CopyContent(source)
+
+    def node(self, world_to_world: VtkTransform) -> Node:
+        transform = bridge.chain(self._to_world, world_to_world)
+        self._copy.ApplyTransform(transform)
+        return self._copy
