@@ -28,11 +28,13 @@ class Steps:
     def __init__(self, on_progress: Progress | None = None) -> None:
         self.seconds: dict[str, float] = {}
         self._on_progress = on_progress
+        self._share_done = 0.0
 
     @contextmanager
     def __call__(self, name: str) -> Iterator[None]:
+        self._share_done = max(self._share_done, _SHARE_DONE_AT_START[name])  # a step may run twice
         if self._on_progress:
-            self._on_progress(name, _SHARE_DONE_AT_START[name])
+            self._on_progress(name, self._share_done)
         began = perf_counter()
         yield
         self.seconds[name] = self.seconds.get(name, 0.0) + perf_counter() - began
