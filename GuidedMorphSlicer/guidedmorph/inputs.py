@@ -182,6 +182,6 @@ def _checked(volume: Volume, what: str) -> Volume:
 def _rows_by_name(points: Points) -> dict[str, list[int]]:
     rows: dict[str, list[int]] = {}
     for row, name in enumerate(points.names):
-        if name.strip():
-            rows.setdefault(name.strip().casefold(), []).append(row)
+        if words := name.casefold().split():
+            rows.setdefault(" ".join(words), []).append(row)
     return rows

@@ -68,6 +68,7 @@ def run(job: Job, steps: Steps) -> Result:
                     write.result()
         report = _report(job, solution, figures, steps)
         if draft:
+            report["label_checksums"] = {name: folder.checksum(draft / name) for name in job.label_files}
             folder.write_report(draft, report)
     return Result(registration, warped, labels, report)
 

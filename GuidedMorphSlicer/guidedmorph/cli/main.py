@@ -1,6 +1,7 @@
 """Running a command, and the status that it ends with."""
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -14,12 +15,14 @@ from guidedmorph.errors import InputError
 
 BAD_INPUT = 2
 INTERRUPTED = 130
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status. A fault of ours is raised, so Python prints it and exits with 1."""
     try:
         options = vars(parser().parse_args(arguments))
+        _import_numpy_on_one_thread()
         command = import_module(f"guidedmorph.cli.{options.pop('command')}")
         return int(command.run(**options))
     except InputError as error:
@@ -35,8 +38,18 @@ def run() -> NoReturn:
     # Importing torch makes so many objects that collecting among them, and freeing them at exit, takes longer
     # than a stage of the fit. Every file is closed by the time that `main` returns.
     gc.set_threshold(500_000)
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")  # a path may hold letters that a pipe's encoding lacks
     status = main()
     for stream in (sys.stdout, sys.stderr):
         with suppress(BrokenPipeError):
             stream.flush()
     os._exit(status)
+
+
+def _import_numpy_on_one_thread() -> None:
+    """NumPy's idle BLAS threads spin, on the cores that torch needs. torch may read the same variable, later."""
+    if _BLAS_THREADS not in os.environ:
+        os.environ[_BLAS_THREADS] = "1"
+        import_module("numpy")
+        del os.environ[_BLAS_THREADS]

@@ -55,8 +55,10 @@ def read_json(path: FilePath, what: str) -> dict[str, Any]:
 
 
 def check_format_version(found: object, newest: int, what: str) -> None:
-    if found not in range(1, newest + 1):
-        raise InputError(f"The {what} has format version {found!r}, but this release reads up to {newest}; upgrade it.")
+    if not isinstance(found, int | float) or not found >= 1:
+        raise InputError(f"The {what} has format version {found!r}, which is not valid; it must be a number from 1.")
+    if found > newest:
+        raise InputError(f"The {what} has format version {found}, newer than this release reads; upgrade GuidedMorph.")
 
 
 def is_among(path: Path, others: Iterable[FilePath]) -> bool:
@@ -77,7 +79,9 @@ def check_writable(folder: Path, what: str) -> Path:
     """Prove that files can be made in a folder, without making it. Returns the nearest folder that exists."""
     with writing(what):
         nearest = next(place for place in (folder, *folder.absolute().parents) if place.exists() or place.is_symlink())
-        os.rmdir(tempfile.mkdtemp(prefix=".guidedmorph-", dir=nearest))
+        probe = nearest / f".guidedmorph-{os.urandom(6).hex()}"  # on Windows, mkdtemp retries a denial for hours
+        probe.mkdir()
+        probe.rmdir()
     return nearest
 
 

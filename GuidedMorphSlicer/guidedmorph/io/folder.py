@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -56,6 +57,10 @@ def write_report(folder: Path, report: dict[str, Any]) -> None:
 def listed_files(report: dict[str, Any]) -> list[str]:
     """The result's own files, the report first. A name that points elsewhere is never followed."""
     return [REPORT, *(name for name in report["files"] if name != REPORT and _PLAIN_NAME.fullmatch(str(name)))]
+
+
+def checksum(path: Path) -> int:
+    return zlib.crc32(path.read_bytes())
 
 
 def check_output_folder(folder: Path, names: Iterable[str], inputs: Sequence[FilePath], needed_bytes: int) -> None:
@@ -109,10 +114,17 @@ def _files_to_replace(folder: Path, new_names: Iterable[str]) -> list[str]:
     """The earlier result's files. Refuses if a new file would land on any other."""
     finish_swap(folder)
     try:
-        earlier = [name for name in listed_files(read_report(folder)) if not (folder / name).is_dir()]
+        report = read_report(folder)
+        listed = [name for name in listed_files(report) if (folder / name).is_file()]
     except InputError:
-        earlier = []
+        report, listed = {}, []
+    # Labels that were corrected and saved in place are the user's work now.
+    written = report.get("label_checksums", {})
+    edited = [name for name in listed if name in written and checksum(folder / name) != written[name]]
+    earlier = [name for name in listed if name not in edited]
     for name in new_names:
+        if name in edited:
+            raise InputError(f"The output folder's {name} has been edited; rename it or choose another folder.")
         if name not in earlier and os.path.lexists(folder / name):
             raise InputError(
                 f"The output folder holds a {name} that no earlier result lists; move it or choose another folder."

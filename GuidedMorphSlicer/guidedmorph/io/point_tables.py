@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.points import Points
@@ -61,7 +62,7 @@ def write_csv(path: Path, points: Points) -> None:
     for name, lps in named_lps(points):
         # A leading apostrophe keeps a spreadsheet from running the name as a formula.
         rows.append(("'" + name if name.startswith(_FORMULA_START) else name, *(lps or ("", "", "")), int(bool(lps))))
-    _write(path, "", rows)
+    _write(path, "", rows, csv.QUOTE_NONNUMERIC)
 
 
 def write_fcsv(path: Path, points: Points) -> None:
@@ -70,7 +71,7 @@ def write_fcsv(path: Path, points: Points) -> None:
         (number, *(lps or (0, 0, 0)), 0, 0, 0, 1, 1, 1, 0, " ".join(name.splitlines()), "", "", 2 if lps else 0, 0)
         for number, (name, lps) in enumerate(named_lps(points), 1)
     )
-    _write(path, comments, rows)
+    _write(path, comments, rows, csv.QUOTE_MINIMAL)
 
 
 def named_lps(points: Points) -> list[tuple[str, list[float] | None]]:
@@ -80,10 +81,10 @@ def named_lps(points: Points) -> list[tuple[str, list[float] | None]]:
     return list(zip(names, positions, strict=True))
 
 
-def _write(path: Path, comments: str, rows: Iterable[Sequence[object]]) -> None:
+def _write(path: Path, comments: str, rows: Iterable[Sequence[object]], quoting: Any) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         file.write(comments)
-        csv.writer(file, lineterminator="\n").writerows(rows)
+        csv.writer(file, lineterminator="\n", quoting=quoting).writerows(rows)
 
 
 def _comments(text: str) -> dict[str, str]:
