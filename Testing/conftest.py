@@ -1,0 +1,75 @@
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from Testing.geometry.awkward import itk_image
+
+from guidedmorph.geometry.transform import Registration, Transform
+from guidedmorph.geometry.volume import Volume
+from guidedmorph.io.points import write_points
+from guidedmorph.phantom import breast_pair, scan_grid
+from guidedmorph.quality.match import Match
+from guidedmorph.registration.pair import Solution
+
+
+@pytest.fixture(scope="session")
+def a_small_pair():
+    """On two grids, each tilted and anisotropic at once."""
+    return breast_pair(
+        1,
+        fixed_grid=scan_grid((56, 44, 20), (5.6, 5.0, 8.0), (12, 0, 5)),
+        moving_grid=scan_grid((54, 48, 22), (6.0, 4.8, 7.6), (-6, 9, 0)),
+    )
+
+
+@pytest.fixture(scope="session")
+def its_files(a_small_pair, tmp_path_factory):
+    """The small pair's paths, under the names of its fields. The folder's name stands for a patient's."""
+    folder = tmp_path_factory.mktemp("Ünï cödé Doe")
+    paths = {}
+    for name in ("fixed", "moving", "fixed_dense", "moving_dense"):
+        volume, paths[name] = getattr(a_small_pair, name), folder / f"{name}.nrrd"
+        sitk.WriteImage(itk_image(volume.values, volume.grid), paths[name])
+    for name in ("fixed_points", "moving_points"):
+        paths[name] = folder / f"{name}.csv"
+        write_points(paths[name], getattr(a_small_pair, name))
+    return SimpleNamespace(**paths)
+
+
+@pytest.fixture
+def the_solver_finds(monkeypatch):
+    """Replaces the solver by a known answer: an affine from fixed to moving points, and the match that it reports."""
+
+    def answer(affine_ras, correlation=0.95):
+        def solve(pair, settings, steps):
+            registration = Registration(
+                Transform(affine_ras, None, pair.fixed.grid),
+                Transform(np.linalg.inv(affine_ras), None, pair.moving.grid),
+            )
+            region = Volume(np.ones(pair.fixed.grid.shape, bool), pair.fixed.grid)
+            return Solution(registration, region, Match(1.0, 0.0, correlation), "cpu")
+
+        monkeypatch.setattr("guidedmorph.running.solve", solve)
+
+    return answer
+
+
+@pytest.fixture(scope="session")
+def a_command():
+    """Runs `guidedmorph` as its own process. `imported` is every module that it loaded."""
+
+    def run(*arguments, cwd=None):
+        command = [sys.executable, "-X", "importtime", "-m", "guidedmorph", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, cwd=cwd)
+        lines = done.stderr.splitlines()
+        return SimpleNamespace(
+            status=done.returncode,
+            printed=done.stdout,
+            notes=[line for line in lines if not line.startswith("import time:")],
+            imported={line.split("|")[-1].strip() for line in lines if line.startswith("import time:")},
+        )
+
+    return run

@@ -1,0 +1,66 @@
+"""What an earlier release stored must open in every later one. Never regenerate these files; add a new version."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from numpy.testing import assert_allclose
+
+import guidedmorph
+from guidedmorph import InputError, Points, Settings
+from guidedmorph.io.results import load_registration
+from guidedmorph.io.settings_file import read_settings, write_settings
+
+STORED = Path(__file__).parent / "stored"
+CHOSEN = Settings("general", "stage1", "squared-error", "mask", 2.5, 85.0, 0.5, "nearest", "cpu")
+
+
+def test_a_version_1_result_opens_whole():
+    result = guidedmorph.load(STORED / "result-v1")
+    fixed = Points(result.registration.forward.grid.to_ras([[1, 2, 1], [4.5, 3, 2.5]]))
+    stored_for_itk = sitk.ReadTransform(STORED / "result-v1/transform.h5")
+    moving = guidedmorph.apply(STORED / "result-v1", fixed, inverse=True)
+    assert_allclose(moving.lps, [stored_for_itk.TransformPoint(point) for point in fixed.lps], atol=1e-4)
+    assert_allclose(guidedmorph.apply(result, moving).ras, fixed.ras, atol=1e-3)
+    assert result.registration.forward.field and result.registration.inverse.field
+    assert result.warped.values.shape == (4, 5, 6)
+    assert [segment.name for segment in result.labels[0].segments] == ["lesion"]
+    assert result.verdict == "good"
+
+
+def test_version_1_settings_open_whole():
+    assert read_settings(STORED / "settings-v1.json") == CHOSEN
+
+
+def test_settings_are_read_back_as_written(tmp_path):
+    write_settings(tmp_path / "settings.json", CHOSEN)
+    assert read_settings(tmp_path / "settings.json") == CHOSEN
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ({"format_version": 2}, "upgrade"),
+        ({"format_version": "one"}, "not valid"),
+        ({"smoothnes": 2}, "unknown setting 'smoothnes'"),
+        ({"smoothness": "2"}, "give a number"),
+        ([], "JSON object"),
+    ],
+)
+def test_bad_settings_are_refused_with_their_cause(content, cause, tmp_path):
+    (tmp_path / "settings.json").write_text(json.dumps(content))
+    with pytest.raises(InputError, match=cause):
+        read_settings(tmp_path / "settings.json")
+
+
+def test_a_newer_a_pickled_and_a_truncated_result_are_refused(tmp_path):
+    with np.load(STORED / "result-v1/result.npz") as stored:
+        arrays = dict(stored)
+    np.savez(tmp_path / "newer.npz", **arrays | {"format_version": 2})
+    np.savez(tmp_path / "pickled.npz", **arrays | {"forward_affine_ras": np.array([None])})
+    (tmp_path / "short.npz").write_bytes((STORED / "result-v1/result.npz").read_bytes()[:3000])
+    for name, cause in (("newer", "upgrade"), ("pickled", "damaged"), ("short", "damaged")):
+        with pytest.raises(InputError, match=cause):
+            load_registration(tmp_path / f"{name}.npz")
