@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import SimpleITK as sitk
+import slicer
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 from Testing.geometry.awkward import about_centre, itk_image, oblique_grid
@@ -46,8 +47,8 @@ def a_tiny_scan():
     return Volume(ndimage.gaussian_filter(rng.random(grid.shape, np.float32), 1), grid)
 
 
-def mapped(transform, points_lps):
-    return np.array([transform.TransformPoint(point) for point in points_lps])
+def mapped(transform, points):
+    return np.array([transform.TransformPoint(point) for point in points])
 
 
 def field_in(out):
@@ -69,6 +70,20 @@ def test_every_form_of_the_transform_agrees(written):
     in_memory = sitk.DisplacementFieldTransform(sitk.Cast(result.itk_displacement(), sitk.sitkVectorFloat64))
     for transform in (sitk.ReadTransform(out / "transform.h5"), field_in(out), result.itk_transform(), in_memory):
         assert_allclose(mapped(transform, fixed.lps), expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["transform.h5", "displacement.nrrd"])
+def test_slicer_reads_the_saved_transform_in_the_right_direction(written, a_small_pair, name):
+    result, out = written
+    scene = slicer.vtkMRMLScene()
+    node = scene.AddNewNodeByClass("vtkMRMLTransformNode")
+    storage = scene.AddNewNodeByClass("vtkMRMLTransformStorageNode")
+    storage.SetFileName(str(out / name))
+    assert storage.ReadData(node)
+    grid = result.registration.forward.grid
+    fixed = grid.to_ras(grid.to_ijk(a_small_pair.fixed_points.ras).round())  # a voxel's vector needs no interpolation
+    reached = mapped(node.GetTransformFromParent(), fixed)
+    assert_allclose(reached, result.registration.fixed_to_moving(fixed), atol=1e-3)
 
 
 def test_the_saved_inverse_undoes_the_transform(written, a_small_pair):
