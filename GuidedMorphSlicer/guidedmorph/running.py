@@ -3,8 +3,7 @@
 import math
 import platform
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ import torch
 
 from guidedmorph import __version__
 from guidedmorph.geometry.sampling import displacement_lps, warp_volume
+from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.geometry.volume import Segmentation
 from guidedmorph.io import folder
@@ -31,45 +31,39 @@ from guidedmorph.registration.pair import Solution
 from guidedmorph.registration.pipeline import solve
 from guidedmorph.result import Result
 
+_SLAB_VOXELS = 2**21
+
 
 def run(job: Job, steps: Steps) -> Result:
     device = choose_device(job.settings.device)
     solution = solve(job.pair, job.settings, steps)
     registration = solution.registration
     forward = registration.forward
-    with ExitStack() as stack:
-        draft = stack.enter_context(folder.replacing_result(job.out)) if job.out else None
-        writer = stack.enter_context(ThreadPoolExecutor(1))
-        writes = []  # the large files go to disk while the next step computes
-        with steps("warp"):
-            if draft:
-                path = draft / folder.DISPLACEMENT
-                writes.append(writer.submit(write_nrrd, path, displacement_lps(forward, device), forward.grid))
-            warped = warp_volume(job.pair.moving, forward, device) if job.warp else None
-            if draft and warped:
-                writes.append(writer.submit(write_volume, draft / folder.WARPED, warped))
-            labels = tuple(warp_segmentation(item, forward, job.settings.label_warp, device) for item in job.labels)
-        with steps("check"):
-            figures = measure(
-                registration,
-                solution.region,
-                solution.match,
-                fixed_points=job.fixed_points,
-                moving_points=job.moving_points,
-                label_pairs=list(zip(job.fixed_labels, job.labels, labels, strict=False)),
-                device=device,
-            )
-        if draft:
-            with steps("write"):
-                _write_transforms(draft, registration)
-                for name, item in zip(job.label_files, labels, strict=True):
-                    write_segmentation(draft / name, item)
-                for write in writes:
-                    write.result()
+    with steps("warp"):
+        warped = warp_volume(job.pair.moving, forward, device) if job.warp else None
+        labels = tuple(warp_segmentation(item, forward, job.settings.label_warp, device) for item in job.labels)
+    with steps("check"):
+        figures = measure(
+            registration,
+            solution.region,
+            solution.match,
+            fixed_points=job.fixed_points,
+            moving_points=job.moving_points,
+            label_pairs=list(zip(job.fixed_labels, job.labels, labels, strict=False)),
+            device=device,
+        )
+    if not job.out:
+        return Result(registration, warped, labels, _report(job, solution, figures, steps))
+    with folder.replacing_result(job.out) as draft:
+        with steps("write"):
+            _write_transforms(draft, registration, device)
+            if warped:
+                write_volume(draft / folder.WARPED, warped)
+            for name, item in zip(job.label_files, labels, strict=True):
+                write_segmentation(draft / name, item)
         report = _report(job, solution, figures, steps)
-        if draft:
-            report["label_checksums"] = {name: folder.checksum(draft / name) for name in job.label_files}
-            folder.write_report(draft, report)
+        report["label_checksums"] = {name: folder.checksum(draft / name) for name in job.label_files}
+        folder.write_report(draft, report)
     return Result(registration, warped, labels, report)
 
 
@@ -77,10 +71,22 @@ def warp_segmentation(labels: Segmentation, transform: Transform, method: str, d
     return replace(labels, layers=tuple(warp_labels(layer, transform, method, device) for layer in labels.layers))
 
 
-def _write_transforms(draft: Path, registration: Registration) -> None:
+def _write_transforms(draft: Path, registration: Registration, device: torch.device) -> None:
     save_registration(draft / folder.REGISTRATION, registration)
     write_transform(draft / folder.TRANSFORM, registration.forward)
     write_transform(draft / folder.INVERSE_TRANSFORM, registration.inverse)
+    write_nrrd(
+        draft / folder.DISPLACEMENT, _displacement_slabs(registration.forward, device), registration.forward.grid
+    )
+
+
+def _displacement_slabs(transform: Transform, device: torch.device) -> Iterator[Array]:
+    """Reusing a slab's memory is faster than filling a whole field, even with a thread to write that meanwhile."""
+    columns, rows, slices = transform.grid.size
+    step = max(1, _SLAB_VOXELS // (columns * rows))
+    for first in range(0, slices, step):
+        slab = transform.grid.parallel((0, 0, first), (columns, rows, min(step, slices - first)))
+        yield displacement_lps(replace(transform, grid=slab), device)
 
 
 def _report(job: Job, solution: Solution, figures: dict[str, Any], steps: Steps) -> dict[str, Any]:

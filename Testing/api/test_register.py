@@ -86,6 +86,13 @@ def test_slicer_reads_the_saved_transform_in_the_right_direction(written, a_smal
     assert_allclose(reached, result.registration.fixed_to_moving(fixed), atol=1e-3)
 
 
+def test_the_field_is_the_same_when_written_in_many_slabs(its_files, monkeypatch, tmp_path):
+    monkeypatch.setattr("guidedmorph.running._SLAB_VOXELS", 3 * 56 * 44)
+    result = guidedmorph.register(its_files.fixed, its_files.moving, stop_after="stage1", out=tmp_path)
+    in_slabs, whole = sitk.ReadImage(tmp_path / "displacement.nrrd"), result.itk_displacement()
+    assert_allclose(sitk.GetArrayFromImage(in_slabs), sitk.GetArrayFromImage(whole), atol=1e-4)
+
+
 def test_the_saved_inverse_undoes_the_transform(written, a_small_pair):
     there, back = (sitk.ReadTransform(written[1] / name) for name in ("transform.h5", "transform-inverse.h5"))
     fixed = a_small_pair.fixed_points.lps

@@ -89,7 +89,7 @@ def check_size(size: Sequence[int], what: str, layers: int = 1) -> None:
 def write_volume(path: Path, volume: Volume) -> None:
     """The suffix, one of `WRITTEN_SUFFIXES`, picks the format. Only .nii.gz is compressed."""
     if path.suffix == ".nrrd":
-        write_nrrd(path, volume.values, volume.grid)
+        write_nrrd(path, [volume.values], volume.grid)
         return
 
     import SimpleITK as sitk

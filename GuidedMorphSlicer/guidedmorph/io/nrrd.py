@@ -2,7 +2,7 @@
 
 import gzip
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +14,24 @@ _FLOAT_TYPES = {"float32": "float", "float64": "double"}  # the integer types ha
 
 
 def write_nrrd(
-    path: Path, values: Array, grid: Grid, *, kind: str = "vector", keys: Mapping[str, str] = {}, compress: bool = False
+    path: Path,
+    slabs: Iterable[Array],
+    grid: Grid,
+    *,
+    kind: str = "vector",
+    keys: Mapping[str, str] = {},
+    compress: bool = False,
 ) -> None:
-    """`values` is (K, J, I), or (K, J, I, components) with `kind` saying what the components are."""
+    """Each slab is the next run of slices: (k, J, I), or (k, J, I, components) with `kind` saying what those are."""
+    with path.open("wb") as file:
+        for slab in slabs:
+            if not file.tell():
+                file.write(_header(slab, grid, kind, keys, compress).encode(errors="surrogateescape"))
+            data = np.ascontiguousarray(slab).reshape(-1).view(np.uint8).data
+            file.write(gzip.compress(data, compresslevel=1, mtime=0) if compress else data)
+
+
+def _header(values: Array, grid: Grid, kind: str, keys: Mapping[str, str], compress: bool) -> str:
     *axes, origin = (f"({x!r},{y!r},{z!r})" for x, y, z in swap_ras_lps(grid.ijk_to_ras[:3].T).tolist())
     has_components = values.ndim == 4
     lines = [
@@ -32,10 +47,7 @@ def write_nrrd(
         f"space origin: {origin}",
         *(f"{key}:={_escaped(text)}" for key, text in keys.items()),
     ]
-    data = np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
-    with path.open("wb") as file:
-        file.write("\n".join([*lines, "", ""]).encode(errors="surrogateescape"))
-        file.write(gzip.compress(data, compresslevel=1, mtime=0) if compress else data)
+    return "\n".join([*lines, "", ""])
 
 
 def _escaped(text: str) -> str:

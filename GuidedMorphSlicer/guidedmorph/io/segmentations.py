@@ -81,4 +81,4 @@ def write_segmentation(path: Path, segmentation: Segmentation) -> None:
         if segment.colour:
             keys[f"Segment{n}_Color"] = " ".join(map(str, segment.colour))
     values = np.stack([layer.values for layer in segmentation.layers], axis=-1) if others else first.values
-    write_nrrd(path, values, first.grid, kind="list", keys=keys, compress=True)
+    write_nrrd(path, [values], first.grid, kind="list", keys=keys, compress=True)
