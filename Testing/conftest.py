@@ -50,7 +50,7 @@ def the_solver_finds(monkeypatch):
                 Transform(np.linalg.inv(affine_ras), None, pair.moving.grid),
             )
             region = Volume(np.ones(pair.fixed.grid.shape, bool), pair.fixed.grid)
-            return Solution(registration, region, Match(1.0, 0.0, correlation), "cpu")
+            return Solution(registration, region, Match(1.0, 0.0, correlation, correlation), "cpu")
 
         monkeypatch.setattr("guidedmorph.running.solve", solve)
 

@@ -5,29 +5,30 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Level:
-    """One resolution of a deformable stage."""
+    """One resolution of a deformable stage, for an organ of about 14 cm or more. A smaller one scales it down."""
 
     voxel_mm: float
     knot_mm: float
     iterations: int
+    outlier: float  # the residual, in local contrasts, that has half the weight of a small one
 
 
 @dataclass(frozen=True)
 class Preset:
     finds_breast: bool
+    bending_mm2: float  # what curvature of the field costs
+    volume_stiffness_mm: float  # what a local change of volume costs
     stage1: tuple[Level, ...]
     stage2: tuple[Level, ...]
 
 
+_STAGE1 = (Level(8, 24, 10, 2.0), Level(5, 16, 10, 2.0), Level(3.2, 11, 7, 1.5))
+_STAGE2 = (Level(2.1, 8.5, 4, 1.2), Level(1.3, 7, 3, 1.2))
+
 PRESETS = {
-    "breast-visits": Preset(
-        finds_breast=True,
-        stage1=(Level(8, 24, 12), Level(5, 16, 10), Level(3.2, 11, 8)),
-        stage2=(Level(2.1, 8, 5), Level(1.4, 6, 3)),
-    ),
+    "breast-visits": Preset(True, bending_mm2=11, volume_stiffness_mm=0.2, stage1=_STAGE1, stage2=_STAGE2),
+    # Lungs change their volume, and move far.
     "general": Preset(
-        finds_breast=False,
-        stage1=(Level(8, 24, 12), Level(5, 16, 10), Level(3.2, 11, 8)),
-        stage2=(Level(2.1, 8, 5), Level(1.4, 6, 3)),
+        False, bending_mm2=11, volume_stiffness_mm=0.05, stage1=(Level(12, 36, 10, 2.0), *_STAGE1), stage2=_STAGE2
     ),
 }

@@ -16,6 +16,7 @@ _SHARE_DONE_AT_START = {
     "stage1": 0.25,
     "stage2": 0.45,
     "inverse": 0.75,
+    "compare": 0.78,
     "warp": 0.8,
     "check": 0.88,
     "write": 0.92,

@@ -3,7 +3,6 @@
 import math
 import platform
 import sys
-from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,7 @@ import numpy as np
 import torch
 
 from guidedmorph import __version__
-from guidedmorph.geometry.sampling import displacement_lps, warp_volume
-from guidedmorph.geometry.space import Array
+from guidedmorph.geometry.sampling import displacement_slabs_lps, warp_volume
 from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.geometry.volume import Segmentation
 from guidedmorph.io import folder
@@ -30,8 +28,6 @@ from guidedmorph.registration.labels import warp_labels
 from guidedmorph.registration.pair import Solution
 from guidedmorph.registration.pipeline import solve
 from guidedmorph.result import Result
-
-_SLAB_VOXELS = 2**21
 
 
 def run(job: Job, steps: Steps) -> Result:
@@ -76,17 +72,8 @@ def _write_transforms(draft: Path, registration: Registration, device: torch.dev
     write_transform(draft / folder.TRANSFORM, registration.forward)
     write_transform(draft / folder.INVERSE_TRANSFORM, registration.inverse)
     write_nrrd(
-        draft / folder.DISPLACEMENT, _displacement_slabs(registration.forward, device), registration.forward.grid
+        draft / folder.DISPLACEMENT, displacement_slabs_lps(registration.forward, device), registration.forward.grid
     )
-
-
-def _displacement_slabs(transform: Transform, device: torch.device) -> Iterator[Array]:
-    """Reusing a slab's memory is faster than filling a whole field, even with a thread to write that meanwhile."""
-    columns, rows, slices = transform.grid.size
-    step = max(1, _SLAB_VOXELS // (columns * rows))
-    for first in range(0, slices, step):
-        slab = transform.grid.parallel((0, 0, first), (columns, rows, min(step, slices - first)))
-        yield displacement_lps(replace(transform, grid=slab), device)
 
 
 def _report(job: Job, solution: Solution, figures: dict[str, Any], steps: Steps) -> dict[str, Any]:

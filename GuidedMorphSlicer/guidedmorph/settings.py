@@ -24,7 +24,7 @@ class Settings:
     similarity: str = "correlation"
     guidance: str = "frangi"  # the user's guidance masks, when given, replace it
     guidance_weight: float = 1.0  # the paper's alpha, at the start of stage 2
-    frangi_percentile: float = 90.0
+    frangi_percentile: float = 70.0
     smoothness: float = 1.0  # multiplies the preset's stiffness
     label_warp: str = "distance"
     device: str = "auto"

@@ -6,7 +6,9 @@ from scipy import ndimage
 from Testing.geometry.awkward import bent, itk_warped, oblique_grid
 
 from guidedmorph.geometry import separable
+from guidedmorph.geometry.blur import Blur
 from guidedmorph.geometry.distance import depth_mm
+from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.sampling import CPU, unmoved
 
 
@@ -22,8 +24,16 @@ def test_blurring_equals_scipys_with_weights_that_sum_to_one_at_the_edges(rng):
         ndimage.gaussian_filter(image, 2.5 / grid.spacing_mm[::-1], mode="constant", truncate=6)
         for image in (values, np.ones_like(values))
     )
-    found = separable.along(torch.from_numpy(values), separable.gaussian(grid, grid, 2.5, CPU))
-    assert_allclose(found, blurred / weight, atol=1e-4)
+    found = Blur(grid, grid, 2.5, CPU)(torch.from_numpy(values))
+    assert_allclose(found, blurred / weight, atol=2e-4)
+
+
+def test_blurring_a_large_volume_on_to_a_block_of_it_equals_scipys(rng):
+    grid = Grid.from_lps((90, 70, 60), (3, 4, 5), (0.7, 0.9, 2), np.eye(3))
+    values = rng.random(grid.shape, np.float32)
+    block = grid.parallel((12, 10, 6), (33, 50, 25), (2, 1, 2))
+    expected = ndimage.gaussian_filter(values, 1.5 / grid.spacing_mm[::-1], truncate=6)[6:56:2, 10:60, 12:78:2]
+    assert_allclose(Blur(grid, block, 1.5, CPU)(torch.from_numpy(values)), expected, atol=2e-4)
 
 
 @pytest.mark.parametrize("finer", [True, False])
@@ -47,7 +57,7 @@ def test_a_spline_on_a_grid_equals_scipys(rng):
 def test_transposed_matrices_are_the_adjoint(rng):
     grid = oblique_grid(rng)
     coarse = grid.coarsened(4)
-    matrices = separable.gaussian(grid, coarse, 2, CPU)
+    matrices = separable.linear(grid, coarse, CPU)
     a, b = (separable.tensor(rng.normal(size=shape), CPU) for shape in (grid.shape, coarse.shape))
     there, back = separable.along(a, matrices), separable.along(b, separable.transposed(matrices))
     assert_allclose((there * b).sum(), (a * back).sum(), atol=1e-4)

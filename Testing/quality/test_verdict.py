@@ -13,7 +13,7 @@ from guidedmorph.quality.match import Match
 
 GRID = oblique_grid(np.random.default_rng(0), (40, 36, 16))
 REGION = Volume(np.pad(np.ones((2, 4, 4), np.uint8), [(7, 7), (16, 16), (18, 18)]), GRID)
-GOOD_MATCH = Match(overlap=1, correlation_before=0.1, correlation_after=0.9)
+GOOD_MATCH = Match(overlap=1, correlation_before=0.1, correlation_after=0.9, correlation_inside=0.9)
 
 
 def checked(match=GOOD_MATCH, scale=1, field=None, inverse_miss_mm=0, **given):
@@ -53,11 +53,12 @@ def test_given_landmarks_and_labels_are_reported():
 @pytest.mark.parametrize(
     ("fault", "verdict", "words"),
     [
-        ({"match": Match(1, 0, 0.35)}, "review", "correlation 0.35"),
-        ({"match": Match(1, 0, 0.05)}, "failed", "correlation 0.05"),
-        ({"match": Match(1, 0, np.nan)}, "failed", "could not be compared"),
-        ({"match": Match(0.3, 0, 0.9)}, "review", "only 30%"),
-        ({"match": Match(0.05, 0, 0.9)}, "failed", "only 5%"),
+        ({"match": Match(1, 0, 0.35, 0.35)}, "review", "correlation 0.35"),
+        ({"match": Match(1, 0, 0.05, 0.05)}, "failed", "correlation 0.05"),
+        ({"match": Match(1, 0, np.nan, np.nan)}, "failed", "could not be compared"),
+        ({"match": Match(1, 0, 0.7, 0.4)}, "review", "tissue inside"),
+        ({"match": Match(0.3, 0, 0.9, 0.9)}, "review", "only 30%"),
+        ({"match": Match(0.05, 0, 0.9, 0.9)}, "failed", "only 5%"),
         ({"scale": 0.1}, "review", "10% of its volume"),
         ({"scale": 8}, "review", "8.0 times"),
         ({"scale": -1}, "failed", "folds tissue"),
@@ -78,6 +79,6 @@ def test_each_fault_lowers_the_verdict_and_says_why(fault, verdict, words):
 
 
 def test_good_landmarks_do_not_raise_a_verdict_and_the_worst_reason_comes_first():
-    found = checked(Match(0.05, 0, 0.35), **landmarks(0, 0))
+    found = checked(Match(0.05, 0, 0.35, 0.35), **landmarks(0, 0))
     assert found["verdict"] == "failed"
     assert ["covers" in reason for reason in found["reasons"]] == [True, False]

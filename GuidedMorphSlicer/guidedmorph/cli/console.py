@@ -13,6 +13,7 @@ _ACTIVITIES = {
     "stage1": "Stage 1",
     "stage2": "Stage 2",
     "inverse": "Inverting",
+    "compare": "Comparing the aligned scans",
     "warp": "Warping",
     "check": "Checking",
     "write": "Writing",

@@ -53,12 +53,17 @@ def mapped_voxels(transform: Transform, then: Array, device: torch.device) -> It
     return _evaluated(transform, matrix[:3, :3], matrix @ transform.grid.ijk_to_ras, device)
 
 
-def displacement_lps(transform: Transform, device: torch.device = CPU) -> Array:
-    """The whole transform as ITK's displacement field: float32 (K, J, I, 3) on its grid, in LPS millimetres."""
+def displacement_slabs_lps(transform: Transform, device: torch.device = CPU) -> Iterator[Array]:
+    """The whole transform as ITK's displacement field on its grid: float32 (k, J, I, 3) in LPS millimetres."""
     ramp = RAS_LPS @ (transform.affine_ras - np.eye(4)) @ transform.grid.ijk_to_ras
+    for _, part in _evaluated(transform, (RAS_LPS @ transform.affine_ras)[:3, :3], ramp, device):
+        yield part.cpu().numpy()
+
+
+def displacement_lps(transform: Transform, device: torch.device = CPU) -> Array:
     vectors = np.empty((*transform.grid.shape, 3), np.float32)
-    for slab, part in _evaluated(transform, (RAS_LPS @ transform.affine_ras)[:3, :3], ramp, device):
-        torch.from_numpy(vectors[slab]).copy_(part)
+    for slab, part in zip(slabs(transform.grid, device), displacement_slabs_lps(transform, device), strict=True):
+        vectors[slab] = part
     return vectors
 
 
@@ -84,13 +89,20 @@ def expanded(vectors: Tensor, bases: Matrices, grid: Grid) -> Iterator[tuple[sli
 
 
 def warp_volume(volume: Volume, transform: Transform, device: torch.device = CPU) -> Volume:
-    """Resample once, linearly, on to the transform's grid. The value type is kept; outside the scan is zero."""
+    """Resample once, linearly, on to the transform's grid. The value type is kept; outside the scan is air."""
     source = tensor(volume.values, device)[None]
     warped = np.empty(transform.grid.shape, volume.values.dtype)
+    air = _air(volume.values)
     for slab, where in mapped_voxels(transform, ras_to_sampler(volume.grid), device):
-        part = sample(source, where)[0].nan_to_num_(0, 0, 0).mul_(inside(where))
+        part = sample(source, where)[0].nan_to_num_(air, air, air).masked_fill_(~inside(where), air)
         warped[slab] = (part if warped.dtype.kind == "f" else part.round_()).cpu().numpy()
     return Volume(warped, transform.grid)
+
+
+def _air(values: Array) -> float:
+    """Zero, but in CT that is water: a scan whose corners are negative gives their median."""
+    corners = values[np.ix_(*[[0, -1]] * 3)].astype(float)
+    return float(np.median(corners)) if (corners < 0).sum() >= 6 else 0.0
 
 
 def unmoved(grid: Grid) -> Transform:

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from guidedmorph.geometry import spline
 from guidedmorph.geometry.grid import Grid
-from guidedmorph.geometry.space import Array
 
 Matrices = Sequence[Tensor]
 """One matrix for each array axis (k, j, i), each of shape (new length, old length)."""
 
 
-def tensor(values: Array, device: torch.device) -> Tensor:
+def tensor(values: ArrayLike, device: torch.device) -> Tensor:
     """A float32 copy, so that nothing done to it reaches the caller's array."""
     return torch.from_numpy(np.array(values, dtype=np.float32, order="C")).to(device)
 
@@ -36,17 +36,6 @@ def along_axis(values: Tensor, matrix: Tensor, axis: int) -> Tensor:
 
 def transposed(matrices: Matrices) -> Matrices:
     return [matrix.T for matrix in matrices]
-
-
-def gaussian(source: Grid, target: Grid, sigma_mm: float, device: torch.device) -> Matrices:
-    """Blur, and resample on to a parallel grid. The weights sum to one at the edges too."""
-    matrices = []
-    for offsets, voxel_mm in zip(spline.offsets_from(source, target), source.spacing_mm[::-1], strict=True):
-        exponent = -0.5 * (offsets / max(sigma_mm / voxel_mm, 0.3)) ** 2
-        weights = np.exp(exponent - exponent.max(1, keepdims=True))
-        weights[weights < 1e-5] = 0  # denormal numbers are slow
-        matrices.append(tensor(weights / weights.sum(1, keepdims=True), device))
-    return matrices
 
 
 def linear(source: Grid, target: Grid, device: torch.device) -> Matrices:

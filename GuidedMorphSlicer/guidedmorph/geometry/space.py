@@ -30,3 +30,12 @@ def translation(offset: ArrayLike) -> Array:
     matrix = np.eye(4)
     matrix[:3, 3] = offset
     return matrix
+
+
+def rotation(turn_degrees: ArrayLike) -> Array:
+    """The 4x4 matrix of a right-handed turn about this vector, by its length."""
+    cross = np.cross(np.eye(3), np.radians(turn_degrees))
+    angle = np.linalg.norm(np.radians(turn_degrees))
+    matrix = np.eye(4)
+    matrix[:3, :3] += np.sinc(angle / np.pi) * cross + np.sinc(angle / (2 * np.pi)) ** 2 / 2 * cross @ cross
+    return matrix

@@ -8,7 +8,7 @@ from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array
 
 ZERO_LAYERS = 3
-"""ITK stops evaluating a spline one knot inside its lattice and Slicer does not; this many zero layers make them agree."""
+"""ITK stops evaluating a spline one knot inside its lattice and Slicer does not; these zeros make them agree."""
 
 
 def basis(offsets: Array) -> Array:

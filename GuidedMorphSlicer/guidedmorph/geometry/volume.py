@@ -8,7 +8,7 @@ from guidedmorph.geometry.space import Array
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """A scan, mask or label map. The engine never writes to `values`; a voxel that is not finite is outside the scan."""
+    """A scan, mask or label map. The engine never writes to `values`; a voxel that is not finite is outside it."""
 
     values: Array  # (K, J, I)
     grid: Grid

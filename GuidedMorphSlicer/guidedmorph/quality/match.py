@@ -8,3 +8,4 @@ class Match:
     overlap: float  # the share of the fitted region that the moving scan covers
     correlation_before: float  # of local texture in that region, as the scans lay; from -1 to 1
     correlation_after: float
+    correlation_inside: float  # afterwards, away from the skin and from air

@@ -15,7 +15,8 @@ class Limits(NamedTuple):
     failed: float | None = None
 
 
-LEAST_CORRELATION = Limits(review=0.45, failed=0.25)
+LEAST_CORRELATION = Limits(review=0.45, failed=0.3)
+LEAST_CORRELATION_INSIDE = Limits(review=0.6)
 LEAST_OVERLAP = Limits(review=0.5, failed=0.15)
 LEAST_JACOBIAN = Limits(review=0.2)
 MOST_JACOBIAN = Limits(review=5.0)
@@ -56,6 +57,11 @@ def _match(match: Figures) -> Iterator[Finding]:
         _at_least(correlation, LEAST_CORRELATION),
         f"The aligned scans agree poorly (correlation {correlation:.2f}); check that anatomy and sequence match.",
     )
+    if correlation >= LEAST_CORRELATION.review:
+        yield (
+            _at_least(match["correlation_inside"] or 0, LEAST_CORRELATION_INSIDE),
+            "The outlines agree but the tissue inside them does not; check the patient, the side and the sequence.",
+        )
     yield (
         _at_least(overlap, LEAST_OVERLAP),
         f"The moving scan covers only {overlap:.0%} of the fitted region; trust the result only where both scans are.",

@@ -1,7 +1,6 @@
 """Rigid and affine fits. A matrix takes a fixed point to a moving point, in RAS millimetres."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from guidedmorph.geometry.sampling import ras_to_sampler
@@ -11,21 +10,23 @@ from guidedmorph.registration.similarity import ImageTerm
 
 _OUTLIER = 1.0
 _SETTLED_VOXELS = 0.02
-_SHAPE_STIFFNESS = 20.0  # a strain of 1/sqrt(this) costs as much as a complete mismatch
+_SHAPE_STIFFNESS = 20.0  # holds the shape where few voxels are compared, as in a thin mask
 _MOST_STRETCH = 2.0
 
 _POWERS = np.eye(4, 3, dtype=int)  # of (k, j, i) in each column of a 3x4 matrix
 _ANY_CHANGE = np.eye(12)
-_RIGID_CHANGE = np.hstack([np.pad(np.cross(np.eye(3)[:, None], np.eye(3)), [(0, 0), (0, 0), (0, 1)]).reshape(3, 12).T, _ANY_CHANGE[:, 3::4]])
+_TURNS = np.pad(np.cross(np.eye(3)[:, None], np.eye(3)), [(0, 0), (0, 0), (0, 1)]).reshape(3, 12).T
+_RIGID_CHANGE = np.hstack([_TURNS, _ANY_CHANGE[:, 3::4]])
 _STRAIN = np.eye(12) - _RIGID_CHANGE @ np.linalg.pinv(_RIGID_CHANGE)
 
 
 class AffineFit:
     """Gauss-Newton on one image term. Changes are composed on the fixed side, in millimetres along its axes."""
 
-    def __init__(self, term: ImageTerm, device: torch.device) -> None:
+    def __init__(self, term: ImageTerm) -> None:
+        device = term.weight.device
         self._term, self._device = term, device
-        grid = term.grid
+        grid = term.fixed.grid
         self._frame_to_ras = np.eye(4)
         self._frame_to_ras[:3] = np.column_stack([grid.axes_ras, grid.centre_ras])
         places_mm = [(np.arange(n) - (n - 1) / 2) * mm for n, mm in zip(grid.shape, grid.spacing_mm[::-1], strict=True)]
@@ -42,7 +43,9 @@ class AffineFit:
         matrix_ras = start_ras
         for _ in range(iterations):
             sums = self._term.linearised(self._places(matrix_ras), self._bases, self._moments, _OUTLIER)
-            pull, stiffness, weight = (part.cpu().numpy().astype(float) for part in (sums.pull, sums.stiffness, sums.weight))
+            pull, stiffness, weight = (
+                part.cpu().numpy().astype(float) for part in (sums.pull, sums.stiffness, sums.weight)
+            )
             if weight[0, 0, 0] < 1e-3:
                 break
             k, j, i = np.moveaxis(_POWERS[:, None] + _POWERS, -1, 0)
@@ -54,7 +57,7 @@ class AffineFit:
             damping = 1e-4 * np.trace(normal[3::4, 3::4]) * np.tile(self._reach_mm**2, 3) + 1e-9
             normal = freedom.T @ (normal + hold * _STRAIN + np.diag(damping)) @ freedom
             step = (freedom @ np.linalg.solve(normal, -freedom.T @ gradient)).reshape(3, 4)
-            moved_voxels = (np.abs(step) @ self._reach_mm).max() / self._term.grid.spacing_mm.min()
+            moved_voxels = (np.abs(step) @ self._reach_mm).max() / self._term.fixed.grid.spacing_mm.min()
             changed = change @ (np.eye(4) + np.pad(step / max(1, moved_voxels / 3), [(0, 1), (0, 0)]))
             left, stretch, right = np.linalg.svd(changed[:3, :3])
             if rigid:
@@ -69,5 +72,5 @@ class AffineFit:
 
     def _places(self, matrix_ras: Array) -> Tensor:
         places = np.zeros((2, 2, 2, 3))
-        places[*_POWERS.T] = (ras_to_sampler(self._term.moving_grid) @ matrix_ras @ self._frame_to_ras)[:3].T
+        places[*_POWERS.T] = (ras_to_sampler(self._term.moving.grid) @ matrix_ras @ self._frame_to_ras)[:3].T
         return tensor(places, self._device)

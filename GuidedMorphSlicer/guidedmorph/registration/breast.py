@@ -6,19 +6,19 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d
 
 from guidedmorph.registration.scan import Image
-from guidedmorph.registration.tune import T
 
 # The chest is the skin's height map without what a surface this flat cannot enter: (radius, reach) in millimetres.
 _ACROSS_MM = (100.0, 75.0)
 _HEAD_TO_FOOT_MM = (600.0, 120.0)
-_AIR_MM = 20.0  # kept before the skin, where the other scan's skin may lie
+_AIR_MM = 22.0  # kept before the skin, where the other scan's skin may lie
+_WALL_MM = 14.0  # from the skin over the chest to the ribs
 _LEAST_BREAST_MM = 15.0
 
 
-def breast_region(image: Image) -> Tensor | None:
-    """Booleans on the image's grid, from the air before the skin to the chest wall; None if there is no breast.
+def breast_weight(image: Image) -> Image | None:
+    """1 from the air before the skin to the chest wall, fading to 0 behind it; None if the scan shows no breast.
 
-    It errs on the large side: a missed part of the breast costs more than a strip of chest muscle.
+    The chest wall is only estimated, and a missed part of the breast costs more than a strip of muscle.
     """
     axes = image.grid.axes_ras
     front = int(np.abs(axes[1]).argmax())
@@ -47,11 +47,12 @@ def breast_region(image: Image) -> Tensor | None:
     breast_mm = float((skin_mm - chest_mm)[has_body].quantile(0.95))
     if breast_mm < _LEAST_BREAST_MM:
         return None
-    back_mm = torch.minimum(chest_mm, skin_mm.where(has_body, torch.inf)) - T.get("margin", 12) - min(0.3 * breast_mm, 25)
+    wall_mm = torch.minimum(chest_mm, skin_mm.where(has_body, torch.inf)) - _WALL_MM
+    fade = ((height_mm - wall_mm[..., None]) / (5 + min(0.3 * breast_mm, 25)) + 1).clamp(0, 1)
     window = [2 * round(_AIR_MM / spacing_mm[axis]) + 1 for axis in (across, up)]
     front_mm = max_pool2d(skin_mm[None], window, 1, [size // 2 for size in window])[0] + _AIR_MM
-    region = (height_mm >= back_mm[..., None]) & (height_mm <= front_mm[..., None])
-    return region.permute(*np.argsort([across, up, front]).tolist()).contiguous()
+    weight = fade**2 * (height_mm <= front_mm[..., None])
+    return Image(weight.permute(*np.argsort([across, up, front]).tolist()).contiguous(), image.grid)
 
 
 def _dilated(surface: Tensor, radius_mm: float, reach_mm: float, step_mm: float) -> Tensor:

@@ -1,87 +1,89 @@
 """One level of a deformable stage: Gauss-Newton on the knots, each step solved by conjugate gradients."""
 
-import numpy as np
+from collections.abc import Callable, Sequence
+
 import torch
 from torch import Tensor
 
-from guidedmorph.geometry.separable import along, along_axis, cubic, slopes, tensor, transposed, gaussian
+from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.separable import cubic
 from guidedmorph.geometry.space import Array
-from guidedmorph.registration.field import Field, cofactors, derivatives, with_identity
-from guidedmorph.registration.tune import T
+from guidedmorph.registration.field import Field
+from guidedmorph.registration.penalties import Lattice, Penalties, Stiffness
+from guidedmorph.registration.similarity import ImageTerm
+
+_USUAL_VARIANCE, _LEAST_VARIANCE = 0.17, 0.06  # of the residual, in local contrasts squared
+_UNDERESTIMATE = 0.75  # noise inflates the images' Hessian; steps diverge at 0.5
+_DAMPING = 0.003
+_LONGEST_STEP_VOXELS = 1.5
+_INNER_STEPS = 12
 
 
-def refine(field, affine_ras, terms, level, scale, smoothness, number):
-    knots, device = field.knots, field.shift_mm.device
-    grid = terms[0].grid
-    gap = float(knots.spacing_mm[0]); mm = level.voxel_mm
-    bases = cubic(knots, grid, device)
-    gather = [b.T * float(s / gap) for b, s in zip(bases, grid.spacing_mm[::-1])]
-    diffs = slopes(knots, device)
-    vectors, values = [], []
-    for n in knots.shape:
-        if T.get("free", 1):
-            d = np.diff(np.eye(n), 2, axis=0) / gap**2
-            d1 = np.diff(np.eye(n), axis=0) / gap
-            w, v = np.linalg.eigh(d.T @ d + T.get("tension", 1e-4) * d1.T @ d1)
-            w = np.sqrt(np.maximum(w, 0))
-        else:
-            d = np.diff(np.eye(n), axis=0) / gap
-            w, v = np.linalg.eigh(d.T @ d)
-        vectors.append(tensor(v, device)); values.append(tensor(w, device))
-    lap = values[0][:, None, None] + values[1][:, None] + values[2]
-    pick = lambda name, default: (lambda x: x[min(number, len(x) - 1)] if isinstance(x, (list, tuple)) else x)(T.get(name, default))
-    bending = smoothness * pick("bend", 30) * scale**2 * (lap**2 + pick("third", 0) * lap**3 + pick("first", 0) * lap)
+class FieldFit:
+    """Improves a field on one lattice, against terms on one grid.
 
-    def spectral(v, factor):
-        return along(along(v, transposed(vectors)) * factor, vectors)
+    A step changes the field that the earlier stages left, so the stages are always fused into one.
+    """
 
-    shift = field.shift_mm
-    for it in range(level.iterations):
-        cof, det = cofactors(with_identity(derivatives(shift, diffs)))
-        inv = cof / det.clamp(min=0.2)   # d log det / dJ[axis, comp]
-        pull = 0; stiff = 0
+    def __init__(self, knots: Grid, grid: Grid, affine_ras: Array, stiffness: Stiffness, device: torch.device) -> None:
+        self._affine_ras = affine_ras
+        self._lattice = Lattice(knots, stiffness, device)
+        self._bases = cubic(knots, grid, device)
+        shares = grid.spacing_mm[::-1] / knots.spacing_mm[::-1]
+        self._means = [basis.T * float(share) for basis, share in zip(self._bases, shares, strict=True)]
+        self._longest_mm = _LONGEST_STEP_VOXELS * float(grid.spacing_mm.min())
+
+    def stepped(self, field: Field, terms: Sequence[ImageTerm], outlier: float, *, is_close: bool) -> Field:
+        """Once the scans are close, a place where they still differ has changed or is noise, and counts for less."""
+        pull, stiffness, misfit = self._linearised(field, terms, outlier, is_close)
+        evidence = stiffness.diagonal().mean(-1)
+        penalties = Penalties(self._lattice, field.shift_mm, evidence, misfit)
+
+        # The gradients were taken on the warped image. The coefficients move the unwarped one.
+        undo = penalties.inverse_jacobian
+        pull = _times(undo.transpose(0, 1), pull)
+        stiffness = (undo[:, :, None] * (stiffness[:, :, None] * undo).sum(1)[:, None]).sum(0) * _UNDERESTIMATE
+        usual = evidence.mean() + 1e-9
+        stiffness.diagonal().add_(_DAMPING * usual)
+        gain_of_modes = 1 / (usual / 2 + penalties.of_modes())
+        step = _conjugate_gradients(
+            lambda step: penalties.resisting(step).add_(_times(stiffness, step)),
+            lambda force: self._lattice.filtered(force, gain_of_modes),
+            -(pull + penalties.gradient),
+        )
+        step /= (step.square().sum(0).sqrt() / self._longest_mm).clamp(min=1)
+        return Field(field.shift_mm + step, field.knots)
+
+    def _linearised(
+        self, field: Field, terms: Sequence[ImageTerm], outlier: float, is_close: bool
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The pull and the Hessian of all terms, lumped on to the knots, and the first term's misfit."""
+        pulls, stiffnesses, misfits = [], [], []
         for term in terms:
-            s = term.linearised(Field(shift, knots).places(affine_ras, term.moving_grid), bases, gather, pick("outlier", 1.0))
-            var = s.misfit / s.weight.clamp(min=1e-4)
-            trust = (pick("v0", 0.2) / (var + pick("eps", 0.03))) ** pick("pw", 1.0)
-            pull = pull + s.pull * trust; stiff = stiff + s.stiffness * trust
-        info = stiff.diagonal().sum(-1)
-        stiff = stiff * pick("relax", 1.0)
-        pull = (inv * pull[:, None]).sum(0)
-        half = (stiff[:, :, None] * inv[None]).sum(1)
-        stiff = (inv[:, :, None] * half[:, None]).sum(0)
-        logdet = torch.where(det > 0.2, det.clamp(min=0.2).log(), np.log(0.2) + (det - 0.2) / 0.2)
-        excess = logdet
-        if pick("broad", 0):
-            excess = logdet - along(logdet * info, g := gaussian(knots, knots, pick("broad", 0) * scale, device)) / (along(info, g) + 1e-9)
-        spread = (info * excess**2).sum() / info.sum()
-        local = along(excess**2, gaussian(knots, knots, pick("locmm", 10) * scale, device))
-        mix = pick("mix", 0.0)
-        lam = pick("vol", 0.3) * (scale / mm) ** pick("volp", 2) * (0.01 / ((1 - mix) * spread + mix * local + pick("s0", 0.05) ** 2)) ** pick("adapt", 0)
-        T.setdefault("log", {})[number] = float(spread.sqrt())
-        over = logdet - logdet.clamp(-0.9, 0.9)
-        barrier = (over != 0) * pick("barrier", 1.0) * (scale / mm) ** 2
-        vol_w = lam + barrier
+            sums = term.linearised(field.places(self._affine_ras, term.moving.grid), self._bases, self._means, outlier)
+            variance = sums.misfit / sums.weight.clamp(min=1e-4)
+            trust = (_USUAL_VARIANCE + _LEAST_VARIANCE) / (variance + _LEAST_VARIANCE) if is_close else 1.0
+            pulls.append(sums.pull * trust)
+            stiffnesses.append(sums.stiffness * trust)
+            misfits.append(sums.misfit)
+        return sum(pulls[1:], pulls[0]), sum(stiffnesses[1:], stiffnesses[0]), misfits[0]
 
-        def spread_out(sc):
-            return sum(along_axis(inv[a] * sc, diffs[a].T, a) for a in range(3))
 
-        level_ = info.mean() / 3 * pick("pre", 1.0) + 1e-9
-        damp = pick("damp", 0.003) * info.mean() / 3
-        stiff.diagonal().add_(damp - level_)
-        rest = -pull - spectral(shift, bending) - spread_out(lam * excess + barrier * over)
-        factor = 1 / (level_ + bending + pick("prev", 0.5) * (lam.mean() if torch.is_tensor(lam) else lam) * lap)
-        # CG
-        step = torch.zeros_like(shift)
-        direction = spectral(rest, factor)
-        size = (rest * direction).sum()
-        for _ in range(pick("cg", 12)):
-            image = (stiff * direction).sum(1) + spectral(direction, level_ + bending) + spread_out(vol_w * (inv * derivatives(direction, diffs)).sum((0, 1)))
-            length = size / (direction * image).sum().clamp(min=1e-30)
-            step += length * direction; rest = rest - length * image
-            fresh = spectral(rest, factor)
-            size, before = (rest * fresh).sum(), size
-            direction = fresh + size / before.clamp(min=1e-30) * direction
-        norm = step.square().sum(0).sqrt()
-        shift = shift + step / (norm / (pick("cap", 1.5) * mm)).clamp(min=1)
-    return Field(shift, knots)
+def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
+    return (matrices[:, 0] * vectors[0]).addcmul_(matrices[:, 1], vectors[1]).addcmul_(matrices[:, 2], vectors[2])
+
+
+def _conjugate_gradients(
+    apply: Callable[[Tensor], Tensor], precondition: Callable[[Tensor], Tensor], rest: Tensor
+) -> Tensor:
+    """A fixed number of steps, so that a GPU never waits for the host."""
+    solution, direction, size = torch.zeros_like(rest), torch.zeros_like(rest), rest.new_ones(())
+    for _ in range(_INNER_STEPS):
+        fresh = precondition(rest)
+        size, before = rest.flatten() @ fresh.flatten(), size
+        direction = fresh.addcmul_(direction, size / before.clamp(min=1e-30))
+        image = apply(direction)
+        length = size / (direction.flatten() @ image.flatten()).clamp(min=1e-30)
+        solution.addcmul_(direction, length)
+        rest.addcmul_(image, length, value=-1)
+    return solution

@@ -24,7 +24,9 @@ class Field:
     knots: Grid
 
     @classmethod
-    def zero(cls, knots: Grid, device: torch.device) -> Field:
+    def zero(cls, grid: Grid, device: torch.device) -> Field:
+        """On the smallest lattice that covers the grid."""
+        knots = grid.covering(grid.corners_ras, grid.extent_mm, beyond=1)
         return cls(torch.zeros(3, *knots.shape, device=device), knots)
 
     def refitted(self, knots: Grid) -> Field:

@@ -5,10 +5,9 @@ from itertools import product
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from guidedmorph.geometry.grid import Grid
-from guidedmorph.geometry.sampling import ras_to_sampler, sample
+from guidedmorph.geometry.sampling import sample
 from guidedmorph.geometry.separable import along, tensor
 from guidedmorph.geometry.space import Array, apply_matrix
 from guidedmorph.geometry.spline import ZERO_LAYERS
@@ -19,10 +18,11 @@ _ROUGH_MISS, _EXACT_MISS = 0.02, 0.003  # in knot spacings
 
 
 def inverse_field(field: Field, affine_ras: Array, moving: Grid) -> Field:
-    """w, such that y -> affine^-1(y + w(y)) undoes x -> affine(x + field(x)). The field's knots are isotropic."""
+    """w, such that y -> affine^-1(y + w(y)) undoes x -> affine(x + field(x)) within the moving scan."""
     device, knot_mm = field.shift_mm.device, float(field.knots.spacing_mm[0])
     moves = field.knots.parallel([ZERO_LAYERS - 1] * 3, field.knots.size - 2 * ZERO_LAYERS + 2)
-    knots = moving.covering(apply_matrix(affine_ras, moves.corners_ras), knot_mm)
+    block = moving.cropped_around(apply_matrix(affine_ras, moves.corners_ras))
+    knots = moving.covering(block.corners_ras, knot_mm, beyond=1)
     # In the field's own knot indices, ordered (k, j, i) like its components.
     to_index = (field.knots.ras_to_ijk @ np.linalg.inv(affine_ras))[[2, 1, 0, 3]]
     targets = knot_places(knots, to_index, device).flatten(0, 2).T.contiguous()
@@ -30,7 +30,7 @@ def inverse_field(field: Field, affine_ras: Array, moving: Grid) -> Field:
     to_moving_mm = np.linalg.solve(knots.axes_ras, affine_ras[:3, :3] @ field.knots.axes_ras) * knot_mm
     shift = (tensor(to_moving_mm, device) @ back).unflatten(1, knots.shape)
     shift = along(shift, [tensor(interpolating(count), device) for count in knots.shape])
-    return Field(pad(shift, [ZERO_LAYERS] * 6), knots.parallel([-ZERO_LAYERS] * 3, knots.size + 2 * ZERO_LAYERS))
+    return Field(shift, knots)
 
 
 def _solved(field: Field, targets: Tensor) -> Tensor:

@@ -1,11 +1,13 @@
 """The terms of the objective that compare images, and their Gauss-Newton linearisation."""
 
+from __future__ import annotations
+
+from copy import copy
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.sampling import expanded, inside, sample, slabs
 from guidedmorph.geometry.separable import Matrices, along_axis, slopes
 from guidedmorph.registration.scan import Image
@@ -27,33 +29,36 @@ class ImageTerm:
     """The robust squared difference between a fixed image and a warped one, with a weight for each fixed voxel."""
 
     def __init__(self, fixed: Image, moving: Image, weight: Tensor) -> None:
-        self.grid: Grid = fixed.grid
-        self.moving_grid: Grid = moving.grid
-        self._fixed = fixed.values
-        self._weight = weight if fixed.known is None else weight * fixed.known
-        self._moving = moving.values[None] if moving.known is None else torch.stack([moving.values, moving.known])
+        self.fixed, self.moving = fixed, moving
+        self.weight = weight if fixed.known is None else weight * fixed.known
+        self._channels = moving.values[None] if moving.known is None else torch.stack([moving.values, moving.known])
         self._slopes = [matrix / 2 for matrix in slopes(fixed.grid, weight.device)]
+
+    def reweighted(self, weight: Tensor) -> ImageTerm:
+        term = copy(self)
+        term.weight = weight
+        return term
 
     def warped(self, places: Tensor, bases: Matrices) -> tuple[Tensor, Tensor]:
         """The moving image read at `places` (sampler units, weighting `bases`), and the weights where it is known."""
-        warped, weight = torch.empty_like(self._fixed), torch.empty_like(self._fixed)
-        for slab, where in expanded(places, bases, self.grid):
-            warped[slab], *known = sample(self._moving, where)
-            torch.mul(self._weight[slab], inside(where) * known[0] if known else inside(where), out=weight[slab])
+        warped, weight = torch.empty_like(self.fixed.values), torch.empty_like(self.fixed.values)
+        for slab, where in expanded(places, bases, self.fixed.grid):
+            warped[slab], *known = sample(self._channels, where)
+            torch.mul(self.weight[slab], inside(where) * known[0] if known else inside(where), out=weight[slab])
         return warped, weight
 
     def linearised(self, places: Tensor, bases: Matrices, gather: Matrices, outlier: float) -> Linearised:
         """The sums that `gather` takes along each axis. A residual of `outlier` has half the weight of a small one."""
         warped, weights = self.warped(places, bases)
-        both = warped + self._fixed  # the mean of both images' gradients converges faster than either
-        rows = []
-        for slab in slabs(self.grid, both.device):
-            residual = warped[slab] - self._fixed[slab]
+        both = warped.add_(self.fixed.values)  # the mean of both images' gradients converges faster than either
+        one, rows = both.new_ones(()), []
+        for slab in slabs(self.fixed.grid, both.device):
+            residual = both[slab].sub(self.fixed.values[slab], alpha=2)
             near = slice(max(slab.start - 1, 0), slab.stop + 1)
             k = along_axis(both[near], self._slopes[0][slab, near], 0)
             j, i = (along_axis(both[slab], self._slopes[axis], axis) for axis in (1, 2))
             squared = residual * residual
-            weight = weights[slab] / (squared / outlier**2).add_(1)
+            weight = weights[slab].div_(torch.add(one, squared, alpha=outlier**-2))
             wk, wj, wi = weight * k, weight * j, weight * i
             factors = [(wk, residual), (wj, residual), (wi, residual), (wk, k), (wk, j), (wk, i), (wj, j), (wj, i)]
             factors += [(wi, i), (weight, squared)]
@@ -66,6 +71,6 @@ class ImageTerm:
         """The weighted correlation of the two images, and the share of the weight that the moving one covers."""
         warped, weight = self.warped(places, bases)
         total = weight.sum().clamp(min=1e-9)
-        a, b = (values - (weight * values).sum() / total for values in (self._fixed, warped))
+        a, b = (values - (weight * values).sum() / total for values in (self.fixed.values, warped))
         spread = ((weight * a * a).sum() * (weight * b * b).sum()).sqrt()
-        return float((weight * a * b).sum() / spread.clamp(min=1e-9)), float(total / self._weight.sum().clamp(min=1e-9))
+        return float((weight * a * b).sum() / spread.clamp(min=1e-9)), float(total / self.weight.sum().clamp(min=1e-9))

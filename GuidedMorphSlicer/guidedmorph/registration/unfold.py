@@ -5,6 +5,7 @@ diffeomorphism. So the field is faded to zero beyond its lattice, and each cell 
 a positive determinant at all of its points or smoothed until it is.
 """
 
+from collections.abc import Callable
 from itertools import count
 from math import comb
 
@@ -14,40 +15,45 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from guidedmorph.geometry import spline
-from guidedmorph.geometry.separable import along, gaussian, tensor
+from guidedmorph.geometry.blur import Blur
+from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.separable import along, tensor
 from guidedmorph.registration.field import Field, cofactors, with_identity
 
 _LEAST_DETERMINANT = 0.02
-_FADE_WIDTH = 2.0  # times the largest shift at the lattice's face, so that fading squeezes by no more than half
 _LOCAL_ROUNDS = 30
 _CELLS_AT_ONCE = 512
 
 # In a cell the determinant has degree 8 along each axis, so nine values fix its Bernstein coefficients.
 _NODES = (1 - np.cos(np.linspace(0, np.pi, 9))) / 2
 _TO_BERNSTEIN = np.linalg.inv([[comb(8, n) * t**n * (1 - t) ** (8 - n) for n in range(9)] for t in _NODES])
+_TO_BEZIER = np.array([[1, 4, 1, 0], [0, 4, 2, 0], [0, 2, 4, 0], [0, 1, 4, 1]]) / 6
 _OFFSETS = _NODES[:, None] - np.arange(-1, 3)
 
 
-def faded(field: Field) -> Field:
-    """The same field inside its lattice, falling to zero on a wider one."""
-    shift, device = field.shift_mm, field.shift_mm.device
+def faded(field: Field, scan: Grid) -> Field:
+    """The same field inside its lattice, falling to zero on a wider one. The lattice is parallel to the scan."""
+    shift, knots = field.shift_mm, field.knots
     matrices, first = [], []
-    for axis, knot_mm in enumerate(field.knots.spacing_mm[::-1]):
-        size = shift.shape[axis + 1]
-        faces = (shift.select(axis + 1, end).square().sum(0).max().sqrt() for end in (0, -1))
-        before, after = (int(_FADE_WIDTH * float(face) / knot_mm) + 1 for face in faces)
-        ramp = np.pad(np.ones(size), (before + 1, after + 1), mode="linear_ramp")
-        matrix = ramp[:, None] * np.pad(np.eye(size), [(before + 1, after + 1), (0, 0)], mode="edge")
-        matrices.append(tensor(np.pad(matrix, [(spline.ZERO_LAYERS - 1,) * 2, (0, 0)]), device))
-        first.append(-before - spline.ZERO_LAYERS)
+    for axis, (at, size) in enumerate(zip(scan.indices_in(knots), knots.shape, strict=True)):
+        widths = []
+        for end, outward, room in ((0, -1, -at[0]), (-1, 1, at[-1] - size + 1)):
+            face = shift.select(axis + 1, end) / float(knots.spacing_mm[2 - axis])
+            longest, pushed_out = float(face.square().sum(0).max().sqrt()), float((outward * face[axis]).max())
+            # Fading squeezes what was pushed outward and shears the rest. It is gentler where the scan shows it.
+            widths.append(int(max(1.8 * pushed_out, 0.8 * longest, min(4 * longest, room))) + 1)
+        ramp = np.pad(np.ones(size), widths, mode="linear_ramp")
+        matrix = ramp[:, None] * np.pad(np.eye(size), [widths, (0, 0)], mode="edge")
+        matrices.append(tensor(np.pad(matrix, [(spline.ZERO_LAYERS - 1,) * 2, (0, 0)]), shift.device))
+        first.append(1 - widths[0] - spline.ZERO_LAYERS)
     wider = along(shift, matrices)
-    return Field(wider, field.knots.parallel(first[::-1], wider.shape[:0:-1]))
+    return Field(wider, knots.parallel(first[::-1], wider.shape[:0:-1]))
 
 
 def unfolded(field: Field) -> Field:
     """A field whose outer layers are zero, changed only where it cannot be proved free of folds."""
     knots, shift = field.knots, field.shift_mm
-    blur = gaussian(knots, knots, 0.7 * knots.spacing_mm.min(), shift.device)
+    blur = Blur(knots, knots, 0.7 * knots.spacing_mm.min(), shift.device)
     layers = spline.ZERO_LAYERS
     free = pad(torch.ones([size - 2 * layers for size in knots.shape], device=shift.device), [layers] * 6)
     spacing_mm = tensor(knots.spacing_mm[::-1], shift.device)[:, None, None, None]
@@ -56,14 +62,15 @@ def unfolded(field: Field) -> Field:
         cells = _doubtful_cells(shift / spacing_mm, changed)
         if not len(cells):
             break
+        smooth = torch.stack([blur(component) for component in shift])
         if attempt < _LOCAL_ROUNDS:
             touched = torch.zeros_like(free)
             touched[_knots_of(cells)] = 1
-            share = (along(touched, blur) * (1 + attempt)).clamp(max=1) * free
-            shift = torch.lerp(shift, along(shift, blur), share)
+            share = (blur(touched) * (1 + attempt)).clamp(max=1) * free
+            shift = torch.lerp(shift, smooth, share)
             changed = share > 0
         else:
-            shift, changed = 0.8 * free * along(shift, blur), None  # a zero field passes, so this ends
+            shift, changed = 0.8 * free * smooth, None  # a zero field passes, so this ends
     return Field(shift, knots)
 
 
@@ -73,7 +80,11 @@ def _doubtful_cells(shift: Tensor, changed: Tensor | None) -> Tensor:
     if changed is not None:
         doubtful &= _over_cells(changed, torch.logical_or)
     cells = doubtful.nonzero()
-    return torch.cat([part[~(_least_determinant(shift, part) > _LEAST_DETERMINANT)] for part in cells.split(_CELLS_AT_ONCE)])
+    # A cell's Bezier points hug the spline more closely than its knots do, and lie three times as close together.
+    bezier = along(3 * shift[:, *_knots_of(cells)], [tensor(_TO_BEZIER, shift.device)] * 3)
+    cells = cells[~_proved_by_range(bezier).flatten()]
+    least = torch.cat([_least_determinant(shift, part) for part in cells.split(_CELLS_AT_ONCE)])
+    return cells[least <= _LEAST_DETERMINANT]
 
 
 def _proved_by_range(shift: Tensor) -> Tensor:
@@ -81,7 +92,7 @@ def _proved_by_range(shift: Tensor) -> Tensor:
 
     So the Jacobian is J (1 + E), with J the middle of their ranges, and no determinant is under |J| (1 - norm E)^3.
     """
-    differences = [shift.diff(dim=axis + 1) for axis in range(3)]
+    differences = [shift.diff(dim=axis - 3) for axis in range(3)]
     low, high = (
         torch.stack([_over_cells(difference, extreme, axis) for axis, difference in enumerate(differences)])
         for extreme in (torch.minimum, torch.maximum)
@@ -91,7 +102,7 @@ def _proved_by_range(shift: Tensor) -> Tensor:
     return (determinant > 0) & (determinant * (1 - norm) ** 3 > _LEAST_DETERMINANT)
 
 
-def _over_cells(values, combine, short_axis=None):
+def _over_cells(values: Tensor, combine: Callable[[Tensor, Tensor], Tensor], short_axis: int | None = None) -> Tensor:
     """Combine the 4x4x4 knots of each cell, or the three differences along `short_axis`."""
     for axis in range(3):
         for reach in (1, 1 if axis == short_axis else 2):

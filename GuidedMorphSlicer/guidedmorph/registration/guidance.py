@@ -1,0 +1,60 @@
+"""Stage 2's guidance. The objective is similarity(whole) + alpha x similarity(under the guidance mask)."""
+
+from dataclasses import dataclass
+
+import torch
+
+from guidedmorph.registration.comparison import Comparison
+from guidedmorph.registration.frangi import vesselness
+from guidedmorph.registration.pair import Pair
+from guidedmorph.registration.region import mask_share
+from guidedmorph.registration.scan import Image
+from guidedmorph.settings import Settings
+
+_MASK_VOXEL_MM = 1.4
+_RIDGE_CURVATURE = 0.02  # of the scan's range per mm^2
+_DOUBLINGS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Guidance:
+    """Masks from 0 to 1, on their scans' axes. When there are two, their outlines are matched as well."""
+
+    fixed: Image | None
+    moving: Image | None = None
+
+
+def user_guidance(pair: Pair, comparison: Comparison, settings: Settings) -> Guidance | None:
+    """The user's guidance masks, or their organ masks if those are to guide. Read early, to refuse a bad one early."""
+    fixed, moving = pair.fixed_guidance, pair.moving_guidance
+    if not (fixed or moving) and settings.guidance == "mask":
+        fixed, moving = pair.fixed_mask, pair.moving_mask
+    if not (fixed or moving):
+        return None
+    voxel_mm, device = comparison.voxel_mm(_MASK_VOXEL_MM), comparison.device
+    return Guidance(
+        mask_share(fixed, "fixed guidance mask", pair.fixed.grid, voxel_mm, device) if fixed else None,
+        mask_share(moving, "moving guidance mask", pair.moving.grid, voxel_mm, device) if moving else None,
+    )
+
+
+def automatic_guidance(fixed: Image, comparison: Comparison, settings: Settings) -> Guidance:
+    """From the fixed scan at stage 2's first level."""
+    if settings.guidance == "none":
+        return Guidance(None)
+    weight = comparison.weight.on_parallel(fixed.grid)
+    if settings.guidance == "mask":
+        return Guidance(Image(weight * (fixed.values > 0.05), fixed.grid))
+    response = vesselness(fixed, _RIDGE_CURVATURE / comparison.scale**2)
+    some = response[::2, ::2, ::2][(response[::2, ::2, ::2] > 1e-4) & (weight[::2, ::2, ::2] > 0.5)]
+    if not len(some):
+        return Guidance(None)
+    # A hard cut at the percentile adds nothing here; a mask that rises to 1 at it does.
+    mask = torch.sqrt(response / some.quantile(settings.frangi_percentile / 100)).clamp_(max=2)
+    blurred = Image(mask, fixed.grid).blurred(fixed.grid, fixed.blur_mm)
+    return Guidance(Image(blurred.values.clamp_(max=1), fixed.grid))
+
+
+def alphas(settings: Settings, iterations: int) -> list[float]:
+    """The guidance's weight at each of stage 2's iterations: it doubles after each fifth."""
+    return [settings.guidance_weight * 2 ** ((_DOUBLINGS + 1) * done // iterations) for done in range(iterations)]

@@ -1,0 +1,37 @@
+"""Masks as weights: where, and how much, the scans drive the fit."""
+
+import numpy as np
+import torch
+
+from guidedmorph.errors import InputError
+from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.separable import tensor
+from guidedmorph.geometry.volume import Volume
+from guidedmorph.registration.scan import Image
+
+
+def mask_share(mask: Volume, name: str, scan: Grid, voxel_mm: float, device: torch.device) -> Image:
+    """How much of each voxel the mask fills, on the scan's axes. The mask may lie on any grid."""
+    is_set = (mask.values != 0) & np.isfinite(mask.values)
+    # Zeros round a mask one slice thick let it be blurred wide enough to be sampled.
+    border = np.where(mask.grid.extent_mm < 4 * voxel_mm, np.ceil(2 * voxel_mm / mask.grid.spacing_mm), 0).astype(int)
+    grid = mask.grid.parallel(-border, mask.grid.size + 2 * border)
+    image = Image(tensor(np.pad(is_set, border[::-1, None]), device), grid)
+    target = scan.coarsened(voxel_mm)
+    share = image.blurred(grid.coarsened(voxel_mm), voxel_mm / 2).on_any(target)
+    if not share.max() > 1e-3:
+        raise InputError(f"The {name} lies outside its scan; give one that was drawn on that scan.")
+    return Image(share, target)
+
+
+def widened(share: Image) -> Image:
+    """Full weight up to a little past the mask's edge, where the skin or capsule that it follows lies."""
+    return Image((share.values * (3 / share.values.max())).clamp_(max=1), share.grid)
+
+
+def block_around(weight: Image, scan: Grid, margin_mm: float) -> Grid:
+    """The block of the scan's voxels that holds all of the weight."""
+    has_weight = (weight.values > 0.01).cpu().numpy()
+    ends = np.array([np.flatnonzero(has_weight.any(others))[[0, -1]] for others in ((0, 1), (0, 2), (1, 2))]).T
+    margin = np.outer((-1, 1), 0.5 + margin_mm / weight.grid.spacing_mm)
+    return scan.cropped_around(weight.grid.to_ras(ends + margin))

@@ -1,0 +1,93 @@
+"""The deformable stages, coarse to fine: stage 1 on the whole organ, stage 2 under guidance."""
+
+from collections.abc import Iterator
+from itertools import islice, repeat
+
+import torch
+from torch import Tensor
+
+from guidedmorph.geometry.separable import cubic
+from guidedmorph.geometry.space import Array
+from guidedmorph.presets import PRESETS, Level
+from guidedmorph.registration.comparison import Comparison
+from guidedmorph.registration.deformable import FieldFit
+from guidedmorph.registration.field import Field
+from guidedmorph.registration.guidance import Guidance, alphas, automatic_guidance
+from guidedmorph.registration.penalties import Stiffness
+from guidedmorph.registration.scan import Image
+from guidedmorph.registration.similarity import ImageTerm
+from guidedmorph.settings import Settings
+
+_CLOSE_MM = 4.0  # levels finer than this start within a voxel or so of the answer
+_LEAST_KNOT_VOXELS = 2.5
+
+
+class Stages:
+    """Holds the one field that every level improves."""
+
+    def __init__(self, comparison: Comparison, affine_ras: Array, settings: Settings) -> None:
+        self._comparison, self._affine_ras, self._settings = comparison, affine_ras, settings
+        self._preset = PRESETS[settings.preset]
+        self.field = Field.zero(comparison.block, comparison.device)
+
+    def whole_organ(self) -> None:
+        for level in self._preset.stage1:
+            self._solve(level, self._term(*self._images(level)), Guidance(None), repeat(0.0))
+
+    def guided(self, guidance: Guidance | None) -> None:
+        levels = self._preset.stage2
+        schedule = iter(alphas(self._settings, sum(level.iterations for level in levels)))
+        for level in levels:
+            fixed, moving = self._images(level)
+            guidance = guidance or automatic_guidance(fixed, self._comparison, self._settings)
+            term = self._term(fixed, moving)
+            del fixed, moving
+            self._solve(level, term, guidance, schedule)
+
+    def _images(self, level: Level) -> tuple[Image, Image]:
+        return self._comparison.levels(self._comparison.voxel_mm(level.voxel_mm))
+
+    def _term(self, fixed: Image, moving: Image) -> ImageTerm:
+        if self._settings.similarity == "correlation":
+            return self._comparison.correlation(fixed, moving)
+        return self._comparison.squared_error(fixed, moving, self._affine_ras)
+
+    def _solve(self, level: Level, term: ImageTerm, guidance: Guidance, schedule: Iterator[float]) -> None:
+        comparison, smoothness = self._comparison, self._settings.smoothness
+        scale, voxel_mm, block = comparison.scale, comparison.voxel_mm(level.voxel_mm), comparison.block
+        knots = block.covering(block.corners_ras, max(level.knot_mm * scale, _LEAST_KNOT_VOXELS * voxel_mm), beyond=1)
+        stiffness = Stiffness(
+            bending_mm2=smoothness * self._preset.bending_mm2 * scale**2,
+            volume=smoothness * self._preset.volume_stiffness_mm * scale / voxel_mm,
+            barrier=(scale / voxel_mm) ** 2,
+            scale=scale,
+        )
+        fit = FieldFit(knots, term.fixed.grid, self._affine_ras, stiffness, comparison.device)
+        self.field = self.field.refitted(knots)
+        mask, outlines = self._guides(term, guidance)
+        # Guidance shares the weight out anew and adds none, so that it does not act as a loss of smoothness.
+        covered = 0.0 if mask is None else (mask * term.weight).sum() / term.weight.sum().clamp(min=1e-9)
+        for alpha in islice(schedule, level.iterations):
+            terms = [term]
+            if mask is not None:
+                terms = [term.reweighted((mask * alpha).add_(1).mul_(term.weight).div_(1 + alpha * covered))]
+            if outlines:
+                terms.append(outlines.reweighted(outlines.weight * alpha))
+            self.field = fit.stepped(self.field, terms, level.outlier, is_close=level.voxel_mm < _CLOSE_MM)
+
+    def _guides(self, term: ImageTerm, guidance: Guidance) -> tuple[Tensor | None, ImageTerm | None]:
+        """The guidance mask on the term's fixed grid, and the term that matches outlines if there are two."""
+        fixed, moving = (
+            mask and Image(mask.on_parallel(image.grid), image.grid)
+            for mask, image in ((guidance.fixed, term.fixed), (guidance.moving, term.moving))
+        )
+        if fixed:
+            return fixed.values, self._comparison.term(fixed, moving) if moving else None
+        if not moving:
+            return None, None
+        grid, device = term.fixed.grid, self._comparison.device
+        carrier = ImageTerm(term.fixed, moving, torch.ones_like(term.weight))
+        carried, is_inside = carrier.warped(
+            self.field.places(self._affine_ras, moving.grid), cubic(self.field.knots, grid, device)
+        )
+        return carried * is_inside, None
