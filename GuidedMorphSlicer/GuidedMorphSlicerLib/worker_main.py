@@ -73,6 +73,9 @@ def _serve(
 
 
 def load_tasks() -> Any:
+    from guidedmorph.threads import import_numpy_on_one_thread
+
+    import_numpy_on_one_thread()
     from GuidedMorphSlicerLib import tasks
 
     return tasks

@@ -13,11 +13,10 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 from scipy import ndimage
-from scipy.spatial.transform import Rotation
 
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.points import Points
-from guidedmorph.geometry.space import Array, translation
+from guidedmorph.geometry.space import Array, rotation, translation
 from guidedmorph.geometry.volume import Volume
 
 FIELD_OF_VIEW_MM = (320.0, 224.0, 168.0)
@@ -42,7 +41,7 @@ class Deformation:
     def random(cls, rng: Generator, tissue_ras: Array, deformation_mm: float, pose: float = 1.0) -> Deformation:
         """Broad and local pushes at some of the points (N, 3). A `pose` of 1 turns by 4 degrees and shifts by 12 mm."""
         turn = np.eye(4)
-        turn[:3, :3] = _rotation(pose * 4 * _unit(rng.normal(size=3)))
+        turn[:3, :3] = rotation(pose * 4 * _unit(rng.normal(size=3)))[:3, :3]
         middle = tissue_ras.mean(0)
         pose_ras = translation(middle + pose * 12 * _unit(rng.normal(size=3))) @ turn @ translation(-middle)
         widths_mm = np.repeat([48.0, 22.0], [4, 6])
@@ -79,7 +78,7 @@ def scan_grid(
     """
     size = np.asarray(size)
     spacing = np.divide(FIELD_OF_VIEW_MM, size) if spacing_mm is None else spacing_mm
-    grid = Grid.from_lps(size, (0, 0, 0), spacing, _rotation(tilt_degrees))
+    grid = Grid.from_lps(size, (0, 0, 0), spacing, rotation(tilt_degrees)[:3, :3])
     return grid.moved(translation(-grid.centre_ras))
 
 
@@ -243,10 +242,6 @@ def _squared_radius(at: Array, centre_ras: ArrayLike, radii_mm: ArrayLike) -> Ar
 def _moved(matrix: Array, at: Array) -> Array:
     """Like `apply_matrix`, for (3, N) in its own precision, which is several times quicker."""
     return matrix[:3, :3].astype(at.dtype) @ at + matrix[:3, 3:].astype(at.dtype)
-
-
-def _rotation(vector_degrees: ArrayLike) -> Array:
-    return Rotation.from_rotvec(np.radians(vector_degrees)).as_matrix()
 
 
 def _unit(vectors: Array) -> Array:

@@ -12,17 +12,17 @@ from typing import NoReturn
 from guidedmorph.cli import console
 from guidedmorph.cli.arguments import parser
 from guidedmorph.errors import InputError
+from guidedmorph.threads import import_numpy_on_one_thread
 
 BAD_INPUT = 2
 INTERRUPTED = 130
-_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status. A fault of ours is raised, so Python prints it and exits with 1."""
     try:
         options = vars(parser().parse_args(arguments))
-        _import_numpy_on_one_thread()
+        import_numpy_on_one_thread()
         command = import_module(f"guidedmorph.cli.{options.pop('command')}")
         return int(command.run(**options))
     except InputError as error:
@@ -45,11 +45,3 @@ def run() -> NoReturn:
         with suppress(BrokenPipeError):
             stream.flush()
     os._exit(status)
-
-
-def _import_numpy_on_one_thread() -> None:
-    """NumPy's idle BLAS threads spin, on the cores that torch needs. torch may read the same variable, later."""
-    if _BLAS_THREADS not in os.environ:
-        os.environ[_BLAS_THREADS] = "1"
-        import_module("numpy")
-        del os.environ[_BLAS_THREADS]

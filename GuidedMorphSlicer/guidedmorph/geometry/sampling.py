@@ -15,6 +15,7 @@ from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
 
 CPU = torch.device("cpu")
+_CPU_SLAB_VOXELS, _GPU_SLAB_VOXELS = 2**19, 2**24
 
 
 def ras_to_sampler(grid: Grid) -> Array:
@@ -42,7 +43,7 @@ def inside(where: Tensor) -> Tensor:
 
 def slabs(grid: Grid, device: torch.device) -> Iterator[slice]:
     """Runs of slices small enough to stay in a CPU's cache, or large enough to fill a GPU."""
-    voxels = 2**19 if device.type == "cpu" else 2**24
+    voxels = _CPU_SLAB_VOXELS if device.type == "cpu" else _GPU_SLAB_VOXELS
     step = max(1, voxels // (grid.shape[1] * grid.shape[2]))
     return (slice(first, first + step) for first in range(0, grid.shape[0], step))
 

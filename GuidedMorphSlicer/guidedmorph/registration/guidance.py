@@ -13,6 +13,7 @@ from guidedmorph.settings import Settings
 
 _MASK_VOXEL_MM = 1.4
 _RIDGE_CURVATURE = 0.02  # of the scan's range per mm^2
+_RESOLVING_MM = 1.4
 _DOUBLINGS = 4
 
 
@@ -52,7 +53,9 @@ def automatic_guidance(fixed: Image, comparison: Comparison, settings: Settings)
     # A hard cut at the percentile adds nothing here; a mask that rises to 1 at it does.
     mask = torch.sqrt(response / some.quantile(settings.frangi_percentile / 100)).clamp_(max=2)
     blurred = Image(mask, fixed.grid).blurred(fixed.grid, fixed.blur_mm)
-    return Guidance(Image(blurred.values.clamp_(max=1), fixed.grid))
+    # In voxels too large to resolve them, vessels are aliased, and their places are the least reliable of all.
+    resolved = min(1.0, _RESOLVING_MM * comparison.scale / comparison.finest_mm) ** 4
+    return Guidance(Image(blurred.values.clamp_(max=1) * resolved, fixed.grid))
 
 
 def alphas(settings: Settings, iterations: int) -> list[float]:

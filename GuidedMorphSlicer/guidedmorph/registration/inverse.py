@@ -13,8 +13,9 @@ from guidedmorph.geometry.space import Array, apply_matrix
 from guidedmorph.geometry.spline import ZERO_LAYERS
 from guidedmorph.registration.field import Field, cofactors, interpolating, jacobians, knot_places
 
+_CHEAP_KNOTS = 10_000
 _ROUGH_STEPS, _EXACT_STEPS = 30, 8
-_ROUGH_MISS, _EXACT_MISS = 0.02, 0.003  # in knot spacings
+_ROUGH_MISS, _EXACT_MISS = 0.02, 0.001  # in knot spacings
 
 
 def inverse_field(field: Field, affine_ras: Array, moving: Grid) -> Field:
@@ -22,7 +23,9 @@ def inverse_field(field: Field, affine_ras: Array, moving: Grid) -> Field:
     device, knot_mm = field.shift_mm.device, float(field.knots.spacing_mm[0])
     moves = field.knots.parallel([ZERO_LAYERS - 1] * 3, field.knots.size - 2 * ZERO_LAYERS + 2)
     block = moving.cropped_around(apply_matrix(affine_ras, moves.corners_ras))
-    knots = moving.covering(block.corners_ras, knot_mm, beyond=1)
+    # The inverse of a spline is no spline, so it gets closer knots where that is cheap.
+    step_mm = np.clip((block.extent_mm.prod() / _CHEAP_KNOTS) ** (1 / 3), knot_mm / 2, knot_mm)
+    knots = moving.covering(block.corners_ras, step_mm, beyond=1)
     # In the field's own knot indices, ordered (k, j, i) like its components.
     to_index = (field.knots.ras_to_ijk @ np.linalg.inv(affine_ras))[[2, 1, 0, 3]]
     targets = knot_places(knots, to_index, device).flatten(0, 2).T.contiguous()

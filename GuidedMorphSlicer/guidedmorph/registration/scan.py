@@ -82,7 +82,12 @@ class Scan:
     def level(self, voxel_mm: float, block: Grid | None = None) -> Image:
         """The scan, or a block of its voxels, in voxels of about this size."""
         source = self._reduced if voxel_mm >= 2.5 * self._reduced.blur_mm else self._full
-        return source.blurred((block or self.grid).coarsened(voxel_mm), voxel_mm / 2)
+        grid = self.grid.coarsened(voxel_mm)
+        if block:
+            # Cropped afterwards, so that scans on one grid stay on one grid, and tissue that lay still stays still.
+            part = grid.cropped_around(block.corners_ras)
+            grid = part if part.size.min() >= 3 else grid
+        return source.blurred(grid, voxel_mm / 2)
 
 
 def _usual_range(values: Array) -> tuple[float, float]:

@@ -19,7 +19,7 @@ from guidedmorph.registration.similarity import ImageTerm
 from guidedmorph.settings import Settings
 
 _CLOSE_MM = 4.0  # levels finer than this start within a voxel or so of the answer
-_LEAST_KNOT_VOXELS = 2.5
+_LEAST_KNOT_VOXELS = 3
 
 
 class Stages:
@@ -55,9 +55,11 @@ class Stages:
     def _solve(self, level: Level, term: ImageTerm, guidance: Guidance, schedule: Iterator[float]) -> None:
         comparison, smoothness = self._comparison, self._settings.smoothness
         scale, voxel_mm, block = comparison.scale, comparison.voxel_mm(level.voxel_mm), comparison.block
+        # A scan coarser than the level holds less evidence, so it gets fewer knots and a stiffer field.
+        coarser = voxel_mm / (level.voxel_mm * scale)
         knots = block.covering(block.corners_ras, max(level.knot_mm * scale, _LEAST_KNOT_VOXELS * voxel_mm), beyond=1)
         stiffness = Stiffness(
-            bending_mm2=smoothness * self._preset.bending_mm2 * scale**2,
+            bending_mm2=smoothness * self._preset.bending_mm2 * scale**2 * coarser**0.5,
             volume=smoothness * self._preset.volume_stiffness_mm * scale / voxel_mm,
             barrier=(scale / voxel_mm) ** 2,
             scale=scale,

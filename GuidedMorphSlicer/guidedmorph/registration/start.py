@@ -14,10 +14,10 @@ from guidedmorph.registration.comparison import Comparison
 from guidedmorph.registration.similarity import ImageTerm
 from guidedmorph.settings import Settings
 
-_SEARCH_MM, _CHOICE_MM, _FINE_MM = 9.0, 4.5, 2.1
+_TURN_MM, _SEARCH_MM, _CHOICE_MM, _FINE_MM = 16.0, 9.0, 4.5, 2.1
 _CANDIDATES = 3
 _LEAST_OVERLAP = 0.25  # of the most that any translation gives
-_CONVINCING = 0.45  # a fit that correlates less than this is tried again with the patient turned
+_CONVINCING = 0.5  # a fit of less merit is tried again with the patient turned
 _TURNS_DEGREES = (-60, -30, 30, 60)
 
 Number = TypeVar("Number", float, Tensor)
@@ -32,17 +32,16 @@ def fit_affine(comparison: Comparison, initial_ras: Array | None, settings: Sett
         choice = AffineFit(comparison.correlation(*comparison.levels(comparison.voxel_mm(_CHOICE_MM))))
         starts = [initial_ras] if initial_ras is not None else _starts(comparison, search)
 
-    def fitted(starts: list[Array]) -> list[tuple[float, float, Array]]:
+    def fitted(starts: list[Array]) -> list[tuple[float, Array]]:
         fits = [coarse.refined(start, 8, rigid=True) for start in starts]
         fits = fits if rigid else [coarse.refined(fit, 10, rigid=False) for fit in fits]
-        return [(*choice.agreement(fit), fit) for fit in fits]
+        return [(_merit(*choice.agreement(fit)), fit) for fit in fits]
 
     with steps("rigid" if rigid else "affine"):
-        correlation, _, best = max(fits := fitted(starts), key=lambda fit: _merit(*fit[:2]))
-        if correlation < _CONVINCING and initial_ras is None:
-            turns = (rotation(axis * degrees) for axis, degrees in product(np.eye(3), _TURNS_DEGREES))
-            fits += fitted([start for turn in turns for start in _likely_shifts(search, turn, 1)])
-            *_, best = max(fits, key=lambda fit: _merit(*fit[:2]))
+        fits = fitted(starts)
+        if max(merit for merit, _ in fits) < _CONVINCING and initial_ras is None:
+            fits += fitted(_turned_starts(comparison))
+        _, best = max(fits, key=lambda fit: fit[0])
         if settings.runs("stage1"):
             return best
         best = choice.refined(best, 15, rigid=rigid)
@@ -59,6 +58,15 @@ def _starts(comparison: Comparison, search: ImageTerm) -> list[Array]:
         whole = ImageTerm(fixed, moving, torch.ones_like(fixed.values))
         starts += [AffineFit(whole).refined(start, 8, rigid=True) for start in _likely_shifts(whole, np.eye(4), 1)]
     return starts
+
+
+def _turned_starts(comparison: Comparison) -> list[Array]:
+    """Fitted on larger voxels, where each turn reaches the angles between it and the next."""
+    term = comparison.correlation(*comparison.levels(comparison.voxel_mm(_TURN_MM)))
+    fit = AffineFit(term)
+    turns = (rotation(axis * degrees) for axis, degrees in product(np.eye(3), _TURNS_DEGREES))
+    starts = [fit.refined(start, 10, rigid=True) for turn in turns for start in _likely_shifts(term, turn, 2)]
+    return sorted(starts, key=lambda start: -_merit(*fit.agreement(start)))[:_CANDIDATES]
 
 
 def _likely_shifts(term: ImageTerm, turn_ras: Array, count: int) -> list[Array]:
