@@ -1,0 +1,372 @@
+"""One open review: the fixed ("current") scan and the mode on the left, the moving ("prior") scan on the right."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import slicer
+import vtk
+from numpy.typing import ArrayLike
+
+from guidedmorph.errors import InputError
+from guidedmorph.geometry.space import Array
+from GuidedMorphSlicerLib import reading
+from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.review import planes
+from GuidedMorphSlicerLib.review.helpers import Helpers
+from GuidedMorphSlicerLib.review.layers import Layers
+from GuidedMorphSlicerLib.review.pointing import Clicks, Marker
+from GuidedMorphSlicerLib.review.scans import Scans
+from GuidedMorphSlicerLib.review.state import MODES, RECORD, STAGES, State
+from GuidedMorphSlicerLib.review.views import LEFT, RIGHT, Blend, View, layout_node, set_layout
+from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
+
+if TYPE_CHECKING:
+    from GuidedMorphSlicerLib.logic import Logic
+
+_CURRENT, _PRIOR = "Current, original", "Prior, original"
+_PRIOR_AT = {"unregistered": _PRIOR, "affine": "Prior, warped (affine)", "deformable": "Prior, warped (deformable)"}
+_JACOBIAN_OPACITY = 0.55
+
+
+class Review:
+    """Opens at once, as the scene last had it or side by side, and closes any other review of the scene.
+
+    `on_change` is called after every change, including those that come from the scene: a click, another volume chosen
+    for a view, or the review closing because one of its nodes has gone.
+    """
+
+    _open: ClassVar[list[Review]] = []
+
+    def __init__(self, logic: Logic, transform_node: Node) -> None:
+        result = logic.result(transform_node)
+        if not (transform_node.GetScene() and transform_node.GetScene().IsNodePresent(transform_node)):
+            raise InputError("That result is no longer in the scene; register again.")
+        self.node, self._scene = transform_node, transform_node.GetScene()
+        self._scans, self._state = Scans(result), State.read(transform_node)
+        for other in [other for other in self._open if other._scene is self._scene]:
+            other.close()
+        for node in _reviewed(self._scene):
+            node.RemoveAttribute(RECORD)
+
+        self.on_change: Callable[[], None] | None = None
+        self.notice = ""  # why the last jump found nothing
+        self._busy = False
+        self._clicks: Clicks | None = None
+        self._drawn_plane: Array | None = None
+        self._helpers = Helpers(self._scene)
+        self._left, self._right = self._views = View(self._scene, LEFT), View(self._scene, RIGHT)
+        self._layers = Layers(self._helpers, self._scans, self._left.slice)
+        self._markers = [Marker(self._helpers, view) for view in self._views]
+        self._layers.set_window(*(self._state.window or self._first_window()))
+        if self._state.before is None:
+            arrangement = layout_node(self._scene).GetViewArrangement()
+            self._state.before = {"layout": arrangement, **{view.name: view.placement() for view in self._views}}
+            self._left.fit(self._layers.fixed, self._scans.fixed.grid)
+        self._sizes = self._view_sizes()
+        self._open.append(self)
+        self._observe()
+        self._arrange()
+
+    @classmethod
+    def find(cls, logic: Logic, scene: Scene) -> Review | None:
+        """The review that is open in a scene, or that was open when the scene was saved."""
+        for review in cls._open:
+            if review._scene is scene:
+                return review
+        nodes = _reviewed(scene)
+        return cls(logic, nodes[-1]) if nodes else None
+
+    @property
+    def is_open(self) -> bool:
+        return self in self._open
+
+    @property
+    def mode(self) -> str:
+        return self._state.mode
+
+    @property
+    def stage(self) -> str:
+        return self._state.stage
+
+    @property
+    def fade(self) -> float:
+        return self._state.fade
+
+    @property
+    def following_clicks(self) -> bool:
+        return self._clicks is not None
+
+    def show(self, mode: str) -> None:
+        self._require_open()
+        self._state.mode, self._state.unwarped = _one_of(mode, MODES, "review mode"), False
+        self._arrange()
+
+    def set_stage(self, stage: str) -> None:
+        self._require_open()
+        self._state.stage, self._state.unwarped = _one_of(stage, STAGES, "stage"), False
+        self._arrange()
+
+    def set_fade(self, share: float) -> None:
+        """How much of the prior scan the fade mode shows, from 0 to 1."""
+        self._require_open()
+        if not 0 <= share <= 1:
+            raise InputError("The fade is a share; give a number from 0 (the current scan) to 1 (the prior scan).")
+        self._state.fade = float(share)
+        with self._changing():
+            if self.mode == "fade" and self._left.is_ours:
+                self._left.composite.SetForegroundOpacity(self.fade)
+
+    def flick(self) -> None:
+        """Swap the two scans. A timer may call it at any time: it does nothing outside the flicker mode."""
+        if self.is_open and self.mode == "flicker" and self._left.is_ours:
+            self._left.composite.SetForegroundOpacity(float(self._left.composite.GetForegroundOpacity() < 0.5))
+
+    def jump(self, where: str, ras: ArrayLike) -> Array | None:
+        """Show the same tissue in both original scans, and return where it lies in the other one.
+
+        `where` is "fixed" or "moving" for a point of that original scan, or a view's name for a point as that view
+        shows it now. A point that is not in both scans is flagged in its view and in `notice`, and gives None.
+        """
+        self._require_open()
+        scans, point = self._scans, np.asarray(ras, dtype=float)
+        from_fixed = _one_of(where, ("fixed", "moving", LEFT, RIGHT), "scan or view") in ("fixed", LEFT)
+        if point.shape != (3,) or not np.isfinite(point).all():
+            raise InputError("A position needs three finite numbers: R, A and S in millimetres.")
+        if where == RIGHT and not self._right_is_original:
+            point = bridge.mapped(scans.fixed_to_moving[self.stage], point[None])[0]
+        fixed, moving = (point, scans.to_moving(point)) if from_fixed else (scans.to_fixed(point), point)
+        inside = {"current": scans.fixed.contains(fixed), "prior": scans.moving.contains(moving)}
+        missing = " and ".join(name for name, found in inside.items() if not found)
+        self._state.finding_ras = None if missing else fixed.tolist()
+        self._state.unwarped = True
+        view = self._left if from_fixed else self._right
+        with self._changing():
+            self._show()
+            view.reach(point)
+            self._follow(view)
+            self._draw()
+            if missing:
+                self.notice = f"That point lies outside the {missing} scan, so it has no match; choose one in both."
+                self._markers[self._views.index(view)].show(point, "No match")
+        return None if missing else moving if from_fixed else fixed
+
+    def follow_clicks(self, follow: bool = True) -> None:
+        """While on, a click in either view is a `jump`. A right click, or choosing another mouse mode, turns it off."""
+        if follow:
+            self._require_open()
+            self._clicks = self._clicks or Clicks(self._scene, self._views, self.jump, self._check_clicks)
+        elif self._clicks:
+            clicks, self._clicks = self._clicks, None
+            clicks.close()
+        self._tell()
+
+    def captions(self) -> dict[str, str]:
+        """By view name, what the view shows now. Empty for a view that has been given other volumes."""
+        if not self.is_open:
+            return {LEFT: "", RIGHT: ""}
+        prior, share = self._prior_name, self._left.composite.GetForegroundOpacity()
+        blended = {0: _CURRENT, 1: prior}.get(share, f"{_CURRENT} ({1 - share:.0%})\n{prior} ({share:.0%})")
+        left = {
+            "side-by-side": _CURRENT,
+            "fade": blended,
+            "flicker": blended,
+            "checkerboard": f"Alternate squares: {_CURRENT}\nand {prior}",
+            "fusion": f"Green: {_CURRENT}\nMagenta: {prior}",
+            "subtraction": f"{_CURRENT} minus {prior}\nOrange: brighter now. Blue: darker now",
+            "jacobian": f"{_CURRENT}, with the volume change from {prior}\n"
+            "Red: larger now. Blue: smaller now. Yellow: folded",
+            "grid": f"{_CURRENT}\nGrid: {prior}",
+        }[self.mode]
+        right = _PRIOR if self._right_is_original else prior
+        return {view.name: text if view.is_ours else "" for view, text in zip(self._views, (left, right), strict=True)}
+
+    def close(self) -> None:
+        """Give the views back as they were, and leave nothing in the scene."""
+        if not self.is_open:
+            return
+        self._open.remove(self)
+        self._helpers.stop_observing()
+        if self._clicks:
+            clicks, self._clicks = self._clicks, None
+            clicks.close()
+        before = self._state.before or {}
+        for view in self._views:
+            view.give_back()
+            view.place(**before[view.name])
+        if layout_node(self._scene).GetViewArrangement() == slicer.vtkMRMLLayoutNode.SlicerLayoutSideBySideView:
+            set_layout(self._scene, before["layout"])
+        self._helpers.remove()
+        self.node.RemoveAttribute(RECORD)
+        self._tell()
+
+    @property
+    def _right_is_original(self) -> bool:
+        return self.mode != "side-by-side" or self._state.unwarped
+
+    @property
+    def _prior_name(self) -> str:
+        has_field = self._scans.registration.forward.field is not None
+        return _PRIOR_AT["affine" if self.stage == "deformable" and not has_field else self.stage]
+
+    def _require_open(self) -> None:
+        if not self.is_open:
+            raise InputError("This review has been closed; open a new one on the result.")
+
+    def _first_window(self) -> list[float]:
+        display = self._scans.fixed.node.GetDisplayNode()
+        if reading.is_a(display, "vtkMRMLScalarVolumeDisplayNode") and display.GetWindow() > 0:
+            return [display.GetWindow(), display.GetLevel()]
+        low, high = self._scans.usual_range.tolist()
+        return [high - low or 1.0, (low + high) / 2]
+
+    def _observe(self) -> None:
+        observe, scene = self._helpers.observe, self._scene
+        for view in self._views:
+            observe(view.slice, vtk.vtkCommand.ModifiedEvent, partial(self._view_moved, view))
+            observe(view.composite, vtk.vtkCommand.ModifiedEvent, self._blend_changed)
+        for scan in (self._scans.fixed, self._scans.moving):
+            observe(scan.node, scan.node.ImageDataModifiedEvent, self._check_nodes)
+        observe(scene, scene.NodeRemovedEvent, self._check_nodes)
+        observe(scene, scene.StartCloseEvent, self.close)
+        observe(scene, scene.StartSaveEvent, self._before_saving)
+        observe(scene, scene.EndSaveEvent, self._after_saving)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Our own changes to the views are not the user's."""
+        self._busy = True
+        try:
+            yield
+        finally:
+            self._busy = False
+        self._state.write(self.node)
+        self._tell()
+
+    def _tell(self) -> None:
+        if self.on_change:
+            self.on_change()
+
+    def _arrange(self) -> None:
+        with self._changing():
+            self._show()
+            self._follow(self._left)
+            self._draw()
+
+    def _show(self) -> None:
+        layers, mode, prior = self._layers, self.mode, self._prior_name
+        set_layout(self._scene, slicer.vtkMRMLLayoutNode.SlicerLayoutSideBySideView)
+        layers.set_stage(self._scans.fixed_to_moving[self.stage])
+        layers.set_mode(mode)
+        # Slicer writes these names in the corner of each view, and shortens a long one in its middle.
+        layers.fixed.SetName(_CURRENT)
+        layers.original.SetName(_PRIOR)
+        layers.staged.SetName(prior)
+        layers.matched.SetName(prior)
+        layers.difference.SetName(f"Minus {prior}")
+        layers.volume_change.SetName(f"Jacobian: {self.stage}")
+        over = partial(Blend, layers.fixed, label=layers.marks)
+        blends = {
+            "fade": over(layers.staged, opacity=self.fade),
+            "flicker": over(layers.staged, opacity=0.0),
+            "checkerboard": over(layers.matched),
+            "fusion": over(layers.matched, added=True),
+            "subtraction": over(layers.difference),
+            "jacobian": over(layers.volume_change, opacity=_JACOBIAN_OPACITY),
+        }
+        self._left.show(blends.get(mode, Blend(layers.fixed)))
+        self._right.show(Blend(layers.original if self._right_is_original else layers.staged))
+        self._drawn_plane, self.notice = None, ""
+        self._mark_finding()
+
+    def _mark_finding(self) -> None:
+        fixed = moving = None
+        if self._state.finding_ras:
+            fixed = np.array(self._state.finding_ras)
+            moving = self._scans.to_moving(fixed)
+            if not self._right_is_original:
+                moving = bridge.mapped(self._scans.fixed_to_moving[self.stage].GetInverse(), moving[None])[0]
+        for marker, point in zip(self._markers, (fixed, moving), strict=True):
+            marker.show(point)
+
+    def _follow(self, leader: View) -> None:
+        """Put the other view on the same plane; beside an original scan, on the same tissue near the finding."""
+        scans, shift_ras = self._scans, np.zeros(3)
+        if self._right_is_original:
+            anchor = np.array(self._state.finding_ras or scans.fixed.grid.centre_ras)
+            across = scans.to_moving if leader is self._left else scans.to_fixed
+            here = planes.onto_plane(anchor if leader is self._left else scans.to_moving(anchor), leader.slice_to_ras)
+            shift_ras = across(here) - here
+        if np.isfinite(shift_ras).all():
+            (self._right if leader is self._left else self._left).place(**leader.placement(shift_ras))
+
+    def _draw(self) -> None:
+        plane = self._left.slice_to_ras
+        plane[:3, 3] = planes.onto_plane(np.zeros(3), plane)  # panning and zooming need nothing new
+        is_drawn = self._drawn_plane is not None and np.allclose(plane, self._drawn_plane, rtol=0, atol=1e-6)
+        if not is_drawn and self.mode not in ("side-by-side", "grid"):
+            self._layers.draw(self.mode, self._scans.fixed_to_moving[self.stage], plane)
+            self._drawn_plane = plane
+
+    def _view_sizes(self) -> list[Any]:
+        return [view.slice.GetDimensions() for view in self._views]
+
+    def _view_moved(self, view: View) -> None:
+        if self._busy or self._scene.IsBatchProcessing():
+            return
+        resized, self._sizes = self._sizes != self._view_sizes(), self._view_sizes()
+        self._busy = True
+        try:
+            if self._left.is_ours and self._right.is_ours:
+                self._follow(self._left if resized else view)  # resizing a window changes its zoom too
+            self._draw()
+        finally:
+            self._busy = False
+
+    def _blend_changed(self) -> None:
+        if self._busy or self._scene.IsBatchProcessing():
+            return
+        with self._changing():
+            if self.mode == "fade" and self._left.is_ours:  # Slicer has a slider of its own
+                self._state.fade = self._left.composite.GetForegroundOpacity()
+            self._layers.grid.GetDisplayNode().SetVisibility(self.mode == "grid" and self._left.is_ours)
+
+    def _check_clicks(self) -> None:
+        if self._clicks and not self._clicks.active:
+            self.follow_clicks(False)
+
+    def _check_nodes(self) -> None:
+        scans = self._scans.fixed, self._scans.moving
+        needed = [self.node, *(scan.node for scan in scans), *self._helpers.nodes]
+        if not all(map(self._scene.IsNodePresent, needed)) or any(s.node.GetImageData() is not s.image for s in scans):
+            self.close()
+
+    def _before_saving(self) -> None:
+        """The file must not refer to helper nodes, which it does not hold."""
+        self.follow_clicks(False)
+        self._busy = True
+        self._state.window = self._layers.window
+        self._state.write(self.node)
+        self._while_saving = [(view.settings(), view.slice.GetViewGroup()) for view in self._views]
+        for view in self._views:
+            view.give_back()
+
+    def _after_saving(self) -> None:
+        for view, (settings, group) in zip(self._views, self._while_saving, strict=True):
+            view.apply(settings)
+            view.slice.SetViewGroup(group)
+        self._busy = False
+
+
+def _reviewed(scene: Scene) -> list[Node]:
+    return [node for node in scene.GetNodes() if node.GetAttribute(RECORD)]
+
+
+def _one_of(value: str, choices: Sequence[str], what: str) -> str:
+    if value not in choices:
+        raise InputError(f"There is no {what} called {value!r}; choose {', '.join(choices)}.")
+    return value

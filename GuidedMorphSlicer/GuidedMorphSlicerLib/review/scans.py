@@ -1,0 +1,116 @@
+"""The two scans of a result, placed as they were when they were registered."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import vtk
+
+from guidedmorph.errors import InputError
+from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.space import Array
+from guidedmorph.geometry.transform import Transform
+from GuidedMorphSlicerLib import reading
+from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.results import Result
+from GuidedMorphSlicerLib.vtk_bridge import Node, VtkImage, VtkTransform
+
+_MATCH_SAMPLES = 36  # along each axis
+# The brightest tenth is left out of the match, since a lesion's change lies there.
+_MATCH_PERCENTILES = np.linspace(5, 90, 18)
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    node: Node
+    image: VtkImage
+    ijk_to_local: Array
+    world_to_local: VtkTransform  # a copy of its parent transforms, so that a later parent cannot warp an "original"
+    grid: Grid  # in the world; under a non-linear parent, a box around the scan
+
+    @classmethod
+    def of(cls, node: Node | None, role: str, transform_node: Node | None, to_it: Transform, grid: Grid) -> Scan:
+        """`transform_node` holds `to_it`, followed by the way into the scan's own coordinates."""
+        if node is None or bridge.is_empty(node.GetImageData()):
+            raise InputError(f"The {role} scan of this result is no longer in the scene; load it and register again.")
+        if transform_node is None:
+            world_to_local = reading.from_world(node)
+        else:
+            after_spline = bridge.parts_of(transform_node.GetTransformFromParent())[1 if to_it.field else 0 :]
+            world_to_local = bridge.chain(bridge.linear_transform(np.linalg.inv(to_it.affine_ras)), *after_spline)
+        image, ijk_to_local = node.GetImageData(), bridge.matrix_from(node.GetIJKToRASMatrix)
+        if (matrix := bridge.matrix_if_linear(world_to_local)) is not None:
+            now = Grid((), ijk_to_local).parallel(image.GetExtent()[::2], image.GetDimensions())
+            if not now.matches(grid.moved(matrix)):
+                raise InputError(f"The {role} scan has been moved or resampled since this result; register again.")
+        return cls(node, image, ijk_to_local, bridge.frozen(world_to_local), grid)
+
+    def contains(self, point_ras: Array) -> bool:
+        ijk = bridge.mapped(self._world_to_ijk(), point_ras[None])[0]
+        first, last = np.reshape(self.image.GetExtent(), (3, 2)).T
+        return bool(((ijk >= first - 0.5) & (ijk <= last + 0.5)).all())
+
+    def sampled(self, grid: Grid, *through: VtkTransform) -> Array:
+        """Its values where the voxels of a grid land after the transforms; NaN outside the scan."""
+        whole = bridge.chain(bridge.linear_transform(grid.ijk_to_ras), *through, self._world_to_ijk())
+        matrix = bridge.matrix_if_linear(whole)
+        reslice = vtk.vtkImageReslice()
+        reslice.SetInputData(self.image)
+        reslice.SetResliceTransform(whole if matrix is None else bridge.linear_transform(matrix))  # a matrix is quicker
+        reslice.SetInterpolationModeToLinear()
+        reslice.SetOutputScalarType(vtk.VTK_FLOAT)
+        reslice.SetBackgroundLevel(np.nan)
+        reslice.SetOutputOrigin(0, 0, 0)
+        reslice.SetOutputSpacing(1, 1, 1)
+        reslice.SetOutputExtent([index for count in grid.size.tolist() for index in (0, count - 1)])
+        reslice.Update()
+        return bridge.voxels_of(reslice.GetOutput()).copy()
+
+    def _world_to_ijk(self) -> VtkTransform:
+        return bridge.chain(self.world_to_local, bridge.linear_transform(np.linalg.inv(self.ijk_to_local)))
+
+
+class Scans:
+    """`gain * moving + offset` is on the fixed scan's intensity scale."""
+
+    def __init__(self, result: Result) -> None:
+        self.registration = result.registration()
+        forward, inverse = self.registration.forward, self.registration.inverse
+        self.fixed = Scan.of(result.fixed, "current", result.inverse, inverse, forward.grid)
+        self.moving = Scan.of(result.moving, "prior", result.node, forward, inverse.grid)
+        self.fixed_to_moving = {
+            "unregistered": bridge.linear_transform(np.eye(4)),
+            "affine": bridge.linear_transform(forward.affine_ras),
+            "deformable": bridge.vtk_transform(forward),
+        }
+        samples = forward.grid.coarsened(float(forward.grid.extent_mm.prod() ** (1 / 3) / _MATCH_SAMPLES))
+        fixed, moving = self.fixed.sampled(samples), self.moving.sampled(samples, self.fixed_to_moving["deformable"])
+        known = fixed[np.isfinite(fixed)]
+        self.usual_range = np.percentile(known, [0.1, 99.9]) if known.size else np.array([0.0, 1.0])
+        self.gain, self.offset = matched_scale(fixed, moving)
+
+    def to_moving(self, fixed_ras: Array) -> Array:
+        return self.registration.fixed_to_moving(fixed_ras[None])[0]
+
+    def to_fixed(self, moving_ras: Array) -> Array:
+        return self.registration.moving_to_fixed(moving_ras[None])[0]
+
+
+def matched_scale(fixed: Array, moving: Array) -> tuple[float, float]:
+    """The gain and offset that line up the percentiles of two aligned scans.
+
+    A straight line, because matching whole histograms would give a lesion its old brightness back.
+    """
+    both = np.isfinite(fixed) & np.isfinite(moving)
+    if not both.any():
+        return 1.0, 0.0
+    scans = fixed[both].astype(float), moving[both].astype(float)
+    # Air can fill most of a scan, so tissue gets percentiles of its own.
+    tissue = (scans[0] >= scans[0].mean()) & (scans[1] >= scans[1].mean())
+    to, start = (
+        np.concatenate([np.percentile(part, _MATCH_PERCENTILES) for part in (values, values[tissue]) if part.size])
+        for values in scans
+    )
+    gain = float(to.std() / start.std()) if to.std() > 0 and start.std() > 0 else 1.0
+    return gain, float(to.mean() - gain * start.mean())
