@@ -12,11 +12,11 @@ class Helpers:
         self.nodes: list[Node] = []
         self._observers: list[tuple[Any, int]] = []
 
-    def add(self, node: Node, name: str = "GuidedMorph review", *, hidden: bool = True) -> Node:
-        """The node is never saved. A hidden one stays out of selectors and of the Data module."""
+    def add(self, node: Node, name: str = "GuidedMorph review") -> Node:
+        """The node is never saved, and stays out of selectors and of the Data module."""
         node.SetName(name)
         node.SetSaveWithScene(False)
-        node.SetHideFromEditors(hidden)
+        node.SetHideFromEditors(True)
         self.scene.AddNode(node)
         self.nodes.append(node)
         return node

@@ -18,18 +18,19 @@ from GuidedMorphSlicerLib.vtk_bridge import Node, VtkTransform
 Colours = Sequence[tuple[float, float, float]]
 
 _GREY: Colours = [(0, 0, 0), (1, 1, 1)]
+_DIM: Colours = [(0, 0, 0), (0.6, 0.6, 0.6)]  # colour added to white would not show
 _GREEN: Colours = [(0, 0, 0), (0, 1, 0)]
 _MAGENTA: Colours = [(0, 0, 0), (1, 0, 1)]
 _DARKER_BRIGHTER: Colours = [(0.55, 0.9, 1), (0.05, 0.4, 0.85), (0, 0, 0), (0.85, 0.35, 0), (1, 0.9, 0.35)]
-_SMALLER_LARGER: Colours = [(0, 0.15, 0.8), (0.3, 0.6, 1), (0.85, 0.85, 0.85), (1, 0.5, 0.3), (0.75, 0, 0.05)]
+_SMALLER_LARGER: Colours = [(0, 0.6, 0.9), (0, 0.15, 0.65), (0, 0, 0), (0.6, 0, 0), (0.95, 0.1, 0.5)]
 _VOLUME_CHANGE_PERCENT = 60
-_GRID_MM = 10.0
+_GRID_MM = 15.0
 
 
 class Layers:
     def __init__(self, helpers: Helpers, scans: Scans, left_view: Node) -> None:
         self._helpers, self._scans = helpers, scans
-        self._grey, self._green, self._magenta = (self._ramp(colours) for colours in (_GREY, _GREEN, _MAGENTA))
+        self._grey, self._dim, self._green, self._magenta = map(self._ramp, (_GREY, _DIM, _GREEN, _MAGENTA))
         self.fixed, self.original, self.staged = map(self._stand_in, (scans.fixed, scans.moving, scans.moving))
         self.matched = self._one_slice(self._grey)  # the moving scan on the fixed one's intensity scale
         self.difference = self._one_slice(self._ramp(_DARKER_BRIGHTER), "Current - prior")
@@ -43,21 +44,18 @@ class Layers:
             self.original: (scans.gain, scans.offset),
             self.staged: (scans.gain, scans.offset),
         }
+        self.window = [1.0, 0.0]
         self._setting_windows = False
         for node in self._scales:
             helpers.observe(node.GetDisplayNode(), vtk.vtkCommand.ModifiedEvent, partial(self._share_window, node))
 
-    @property
-    def window(self) -> list[float]:
-        display = self.fixed.GetDisplayNode()
-        return [display.GetWindow(), display.GetLevel()]
-
     def set_window(self, width: float, level: float) -> None:
         """In the fixed scan's values. The same tissue gets the same grey in both scans."""
-        self._setting_windows = True
+        self.window, self._setting_windows = [width, level], True
         for node, (gain, offset) in self._scales.items():
             node.GetDisplayNode().SetWindowLevel(width / gain, (level - offset) / gain)
-        self.difference.GetDisplayNode().SetWindowLevel(width, 0)
+        self.difference.GetDisplayNode().SetWindowLevel(1.5 * width, 0)
+        self.difference.GetNthDisplayNode(1).SetLabelFormat("%+.0f" if width > 50 else "%+.2g")
         self._setting_windows = False
 
     def set_stage(self, fixed_to_moving: VtkTransform) -> None:
@@ -68,10 +66,16 @@ class Layers:
         _hold(self.grid, bridge.chain(fixed_to_moving, bridge.linear_transform(back)))
 
     def set_mode(self, mode: str) -> None:
-        fused = mode == "fusion"
-        self.fixed.GetDisplayNode().SetAndObserveColorNodeID((self._green if fused else self._grey).GetID())
-        self.matched.GetDisplayNode().SetAndObserveColorNodeID((self._magenta if fused else self._grey).GetID())
+        fixed = {"fusion": self._green, "jacobian": self._dim}.get(mode, self._grey)
+        matched = self._magenta if mode == "fusion" else self._grey
+        self.fixed.GetDisplayNode().SetAndObserveColorNodeID(fixed.GetID())
+        self.matched.GetDisplayNode().SetAndObserveColorNodeID(matched.GetID())
+
+    def annotate(self, mode: str | None) -> None:
+        """Call it once the views have their volumes: a legend looks at them only when it changes itself."""
         self.grid.GetDisplayNode().SetVisibility(mode == "grid")
+        self.difference.GetNthDisplayNode(1).SetVisibility(mode == "subtraction")
+        self.volume_change.GetNthDisplayNode(1).SetVisibility(mode == "jacobian")
 
     def draw(self, mode: str, fixed_to_moving: VtkTransform, slice_to_ras: Array) -> None:
         """Compute what the mode needs in this plane. NaN is transparent, and leaves the fixed scan in view."""
@@ -90,20 +94,16 @@ class Layers:
         elif mode == "jacobian":
             found = np.where(np.isnan(moving), np.nan, planes.determinants(fixed_to_moving, plane))
             marks[found <= 0] = planes.FOLDED
-            _fill(self.volume_change, plane, 100 / np.where(found > 0, found, np.nan) - 100)
+            _fill(self.volume_change, plane, 100 / np.where(found > 0, found, 1) - 100)
         _fill(self.marks, plane, marks)
 
     def _share_window(self, node: Node) -> None:
         if self._setting_windows or not (display := node.GetDisplayNode()):
             return
         gain, offset = self._scales[node]
-        windows = [[display.GetWindow() * gain, display.GetLevel() * gain + offset], self._window_apart_from(node)]
-        if not np.allclose(*windows, rtol=1e-9, atol=0):
-            self.set_window(*windows[0])
-
-    def _window_apart_from(self, node: Node) -> list[float]:
-        display = (self.matched if node is self.fixed else self.fixed).GetDisplayNode()
-        return [display.GetWindow(), display.GetLevel()]
+        window = [display.GetWindow() * gain, display.GetLevel() * gain + offset]
+        if not np.allclose(window, self.window, rtol=1e-9, atol=0):
+            self.set_window(*window)
 
     def _table(self, colours_rgba: Array) -> Node:
         table = slicer.vtkMRMLColorTableNode()
@@ -141,9 +141,15 @@ class Layers:
         display.SetThreshold(-1e30, 1e30)  # only NaN fails this
         display.ApplyThresholdOn()
         if legend_title:
-            legend = self._helpers.add(slicer.vtkMRMLColorLegendDisplayNode())
+            legend = slicer.vtkMRMLColorLegendDisplayNode()
+            legend.SetVisibility(False)
+            self._helpers.add(legend)
             legend.SetTitleText(legend_title)
-            legend.SetLabelFormat("%+.4g")
+            legend.SetLabelFormat("%+.0f")
+            legend.GetTitleTextProperty().SetFontSize(12)
+            legend.GetLabelTextProperty().SetFontSize(12)
+            legend.SetSize(0.12, 0.45)
+            legend.SetPosition(0.98, 0.1)
             legend.SetAndObservePrimaryDisplayNode(display)
             node.AddAndObserveDisplayNodeID(legend.GetID())
         return node
@@ -166,8 +172,9 @@ class Layers:
         self._helpers.add(display).SetAndObserveColorNodeID(colours.GetID())
         display.SetVisualizationMode(display.VIS_MODE_GRID)
         display.SetGridSpacingMm(_GRID_MM)
-        display.SetGridResolutionMm(_GRID_MM / 3)
+        display.SetGridResolutionMm(_GRID_MM / 4)
         display.SetGridLineDiameterMm(0.4)
+        display.SetOpacity(0.6)
         display.SetVisibility2D(True)
         display.SetVisibility3D(False)
         display.AddViewNodeID(view.GetID())

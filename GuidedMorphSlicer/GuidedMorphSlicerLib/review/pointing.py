@@ -15,10 +15,10 @@ _FOUND, _FLAGGED = (0.2, 1.0, 1.0), (1.0, 0.3, 0.2)
 
 
 class Marker:
-    """A ring in one view, which leaves the tissue inside it visible."""
+    """Ticks around a point in one view, which leave the tissue between them visible."""
 
     def __init__(self, helpers: Helpers, view: View) -> None:
-        self.node = _point_list(helpers, [view], "Finding", hidden=True)
+        self.node = _point_list(helpers, [view], "Finding")
         self.node.SetLocked(True)
 
     def show(self, point_ras: Array | None, flag: str = "") -> None:
@@ -29,71 +29,91 @@ class Marker:
 
 
 class Clicks:
-    """Slicer's own point placement, which is how a click reaches the scene. It ends when the mouse gets another job."""
+    """Slicer's own point placement, which is how a click reaches the scene. It ends when the mouse gets another job.
+
+    The list and its points stay after a click and after the end, since Slicer's widget is still using them then.
+    """
 
     def __init__(
-        self, scene: Scene, views: Sequence[View], on_click: Callable[[str, Array], object], on_end: Callable[[], None]
+        self,
+        helpers: Helpers,
+        views: Sequence[View],
+        on_click: Callable[[str, Array], object],
+        on_end: Callable[[], None],
     ) -> None:
-        self._views, self._on_click = views, on_click
-        self._helpers = Helpers(scene)
-        # Not hidden, because the Markups toolbar must be able to select the list that points go into.
-        self.node = _point_list(self._helpers, views, "Click a finding", hidden=False)
-        self.node.GetDisplayNode().SetPointLabelsVisibility(False)
-        self._selection = scene.GetNodeByID("vtkMRMLSelectionNodeSingleton")
-        self._mouse = scene.GetNodeByID("vtkMRMLInteractionNodeSingleton")
-        self._list_before = self._selection.GetActivePlaceNodeID()
-        self._kind_before = self._selection.GetActivePlaceNodeClassName()
-        self._persistence_before = self._mouse.GetPlaceModePersistence()
-        self._selection.SetReferenceActivePlaceNodeClassName(self.node.GetClassName())
-        self._selection.SetActivePlaceNodeID(self.node.GetID())
-        self._mouse.SetPlaceModePersistence(1)
-        self._mouse.SetCurrentInteractionMode(self._mouse.Place)
-        self._helpers.observe(self.node, self.node.PointPositionDefinedEvent, self._clicked)
-        for subject, event in (
-            (self._mouse, self._mouse.InteractionModeChangedEvent),
-            (self._selection, vtk.vtkCommand.ModifiedEvent),
-            (scene, scene.NodeRemovedEvent),
-        ):
-            self._helpers.observe(subject, event, on_end)
+        self._scene, self._views, self._on_click, self._on_end = helpers.scene, views, on_click, on_end
+        self._node = _point_list(helpers, views, "Click a finding")
+        self._node.GetDisplayNode().SetPointLabelsVisibility(False)
+        self._selection = _selection(self._scene)
+        self._mouse = self._scene.GetNodeByID("vtkMRMLInteractionNodeSingleton")
+        self._before: tuple[str | None, str | None, int] | None = None
+        helpers.observe(self._node, self._node.PointPositionDefinedEvent, self._clicked)
+        helpers.observe(self._mouse, self._mouse.InteractionModeChangedEvent, self._check)
+        helpers.observe(self._selection, vtk.vtkCommand.ModifiedEvent, self._check)
 
     @property
     def active(self) -> bool:
-        return self._has_the_list() and self._mouse.GetCurrentInteractionMode() == self._mouse.Place
+        return self._before is not None
 
-    def close(self) -> None:
-        self._helpers.stop_observing()
-        scene = self._helpers.scene
-        if self._selection.GetActivePlaceNodeID() in (self.node.GetID(), None):
-            if self._mouse.GetCurrentInteractionMode() == self._mouse.Place:
+    def start(self) -> None:
+        if self.active:
+            return
+        before = *_active_list(self._scene), self._mouse.GetPlaceModePersistence()
+        self._node.RemoveAllControlPoints()
+        _set_active_list(self._scene, self._node.GetID(), self._node.GetClassName())
+        self._mouse.SetPlaceModePersistence(1)
+        self._mouse.SetCurrentInteractionMode(self._mouse.Place)
+        self._before = before
+
+    def stop(self) -> None:
+        before, self._before = self._before, None
+        if before and self._selection.GetActivePlaceNodeID() in (self._node.GetID(), None):
+            if self._is_placing():
                 self._mouse.SetCurrentInteractionMode(self._mouse.ViewTransform)
-            self._mouse.SetPlaceModePersistence(self._persistence_before)
-            self._selection.SetReferenceActivePlaceNodeClassName(self._kind_before)
-            still_there = self._list_before and scene.GetNodeByID(self._list_before)
-            self._selection.SetActivePlaceNodeID(self._list_before if still_there else None)
-        self._helpers.remove()
+            self._mouse.SetPlaceModePersistence(before[2])
+            _set_active_list(self._scene, before[0], before[1])
 
-    def _has_the_list(self) -> bool:
-        present = self._helpers.scene.IsNodePresent(self.node)
-        return bool(present) and self._selection.GetActivePlaceNodeID() == self.node.GetID()
+    def _is_placing(self) -> bool:
+        return bool(self._mouse.GetCurrentInteractionMode() == self._mouse.Place)
+
+    def _check(self) -> None:
+        if self.active and not (self._is_placing() and self._selection.GetActivePlaceNodeID() == self._node.GetID()):
+            self.stop()
+            self._on_end()
 
     def _clicked(self) -> None:
-        # The point is hidden, not removed: Slicer is still in the middle of placing it.
-        index = self.node.GetNumberOfControlPoints() - 1
-        self.node.SetNthControlPointVisibility(index, False)
-        crosshair = self._helpers.scene.GetFirstNodeByClass("vtkMRMLCrosshairNode")
+        index = self._node.GetNumberOfControlPoints() - 1
+        self._node.SetNthControlPointVisibility(index, False)
+        crosshair = self._scene.GetFirstNodeByClass("vtkMRMLCrosshairNode")
         under_mouse = crosshair.GetCursorPositionXYZ([0.0] * 3) if crosshair else None
         for view in self._views:
             if view.slice is under_mouse and view.is_ours:
-                self._on_click(view.name, np.array(self.node.GetNthControlPointPositionWorld(index)))
+                self._on_click(view.name, np.array(self._node.GetNthControlPointPositionWorld(index)))
 
 
-def _point_list(helpers: Helpers, views: Sequence[View], name: str, hidden: bool) -> Node:
+def _selection(scene: Scene) -> Node:
+    return scene.GetNodeByID("vtkMRMLSelectionNodeSingleton")
+
+
+def _active_list(scene: Scene) -> tuple[str | None, str | None]:
+    return _selection(scene).GetActivePlaceNodeID(), _selection(scene).GetActivePlaceNodeClassName()
+
+
+def _set_active_list(scene: Scene, node_id: str | None, kind: str | None) -> None:
+    _selection(scene).SetReferenceActivePlaceNodeClassName(kind)
+    _selection(scene).SetActivePlaceNodeID(node_id if node_id and scene.GetNodeByID(node_id) else None)
+
+
+def _point_list(helpers: Helpers, views: Sequence[View], name: str) -> Node:
     display = helpers.add(slicer.vtkMRMLMarkupsFiducialDisplayNode())
-    display.SetGlyphType(display.Circle2D)
-    display.SetGlyphScale(5)
+    display.SetGlyphType(display.StarBurst2D)
+    display.SetGlyphScale(7)
     display.SetSelectedColor(_FOUND)
     for view in views:
         display.AddViewNodeID(view.slice.GetID())
     node = slicer.vtkMRMLMarkupsFiducialNode()
     node.SetAndObserveDisplayNodeID(display.GetID())  # first, or the Markups logic adds one that would be saved
-    return helpers.add(node, name, hidden=hidden)
+    active = _active_list(helpers.scene)
+    helpers.add(node, name)
+    _set_active_list(helpers.scene, *active)  # the Markups logic sends the user's next points to any new list
+    return node

@@ -30,7 +30,6 @@ if TYPE_CHECKING:
 
 _CURRENT, _PRIOR = "Current, original", "Prior, original"
 _PRIOR_AT = {"unregistered": _PRIOR, "affine": "Prior, warped (affine)", "deformable": "Prior, warped (deformable)"}
-_JACOBIAN_OPACITY = 0.55
 
 
 class Review:
@@ -56,12 +55,13 @@ class Review:
         self.on_change: Callable[[], None] | None = None
         self.notice = ""  # why the last jump found nothing
         self._busy = False
-        self._clicks: Clicks | None = None
+        self._while_saving: list[tuple[list[Any], int]] = []
         self._drawn_plane: Array | None = None
         self._helpers = Helpers(self._scene)
         self._left, self._right = self._views = View(self._scene, LEFT), View(self._scene, RIGHT)
         self._layers = Layers(self._helpers, self._scans, self._left.slice)
         self._markers = [Marker(self._helpers, view) for view in self._views]
+        self._clicks = Clicks(self._helpers, self._views, self.jump, self._tell)
         self._layers.set_window(*(self._state.window or self._first_window()))
         if self._state.before is None:
             arrangement = layout_node(self._scene).GetViewArrangement()
@@ -99,11 +99,17 @@ class Review:
 
     @property
     def following_clicks(self) -> bool:
-        return self._clicks is not None
+        return self._clicks.active
 
     def show(self, mode: str) -> None:
         self._require_open()
         self._state.mode, self._state.unwarped = _one_of(mode, MODES, "review mode"), False
+        self._arrange()
+
+    def show_originals(self) -> None:
+        """Both scans unwarped, side by side: the only views in which points can be placed on both."""
+        self._require_open()
+        self._state.mode, self._state.unwarped = "side-by-side", True
         self._arrange()
 
     def set_stage(self, stage: str) -> None:
@@ -159,10 +165,9 @@ class Review:
         """While on, a click in either view is a `jump`. A right click, or choosing another mouse mode, turns it off."""
         if follow:
             self._require_open()
-            self._clicks = self._clicks or Clicks(self._scene, self._views, self.jump, self._check_clicks)
-        elif self._clicks:
-            clicks, self._clicks = self._clicks, None
-            clicks.close()
+            self._clicks.start()
+        else:
+            self._clicks.stop()
         self._tell()
 
     def captions(self) -> dict[str, str]:
@@ -177,11 +182,13 @@ class Review:
             "flicker": blended,
             "checkerboard": f"Alternate squares: {_CURRENT}\nand {prior}",
             "fusion": f"Green: {_CURRENT}\nMagenta: {prior}",
-            "subtraction": f"{_CURRENT} minus {prior}\nOrange: brighter now. Blue: darker now",
-            "jacobian": f"{_CURRENT}, with the volume change from {prior}\n"
+            "subtraction": f"{_CURRENT}\nminus {prior}, brightness matched\nOrange: brighter now. Blue: darker now",
+            "jacobian": f"{_CURRENT}\nVolume change against {prior}\n"
             "Red: larger now. Blue: smaller now. Yellow: folded",
             "grid": f"{_CURRENT}\nGrid: {prior}",
         }[self.mode]
+        if self.mode in ("jacobian", "grid") and self.stage == "unregistered":
+            left = f"{_CURRENT}\nUnregistered, so no deformation to show"
         right = _PRIOR if self._right_is_original else prior
         return {view.name: text if view.is_ours else "" for view, text in zip(self._views, (left, right), strict=True)}
 
@@ -191,9 +198,7 @@ class Review:
             return
         self._open.remove(self)
         self._helpers.stop_observing()
-        if self._clicks:
-            clicks, self._clicks = self._clicks, None
-            clicks.close()
+        self._clicks.stop()
         before = self._state.before or {}
         for view in self._views:
             view.give_back()
@@ -262,13 +267,14 @@ class Review:
         set_layout(self._scene, slicer.vtkMRMLLayoutNode.SlicerLayoutSideBySideView)
         layers.set_stage(self._scans.fixed_to_moving[self.stage])
         layers.set_mode(mode)
-        # Slicer writes these names in the corner of each view, and shortens a long one in its middle.
-        layers.fixed.SetName(_CURRENT)
-        layers.original.SetName(_PRIOR)
-        layers.staged.SetName(prior)
-        layers.matched.SetName(prior)
+        # Slicer writes these names in the corner of each view.
+        fixed_name, moving_name = self._scans.fixed.node.GetName(), self._scans.moving.node.GetName()
+        layers.fixed.SetName(f"{_CURRENT}: {fixed_name}")
+        layers.original.SetName(f"{_PRIOR}: {moving_name}")
+        layers.staged.SetName(f"{prior}: {moving_name}")
+        layers.matched.SetName(f"{prior}: {moving_name}")
         layers.difference.SetName(f"Minus {prior}")
-        layers.volume_change.SetName(f"Jacobian: {self.stage}")
+        layers.volume_change.SetName(f"Jacobian of {prior}")
         over = partial(Blend, layers.fixed, label=layers.marks)
         blends = {
             "fade": over(layers.staged, opacity=self.fade),
@@ -276,10 +282,11 @@ class Review:
             "checkerboard": over(layers.matched),
             "fusion": over(layers.matched, added=True),
             "subtraction": over(layers.difference),
-            "jacobian": over(layers.volume_change, opacity=_JACOBIAN_OPACITY),
+            "jacobian": over(layers.volume_change, added=True),
         }
         self._left.show(blends.get(mode, Blend(layers.fixed)))
         self._right.show(Blend(layers.original if self._right_is_original else layers.staged))
+        layers.annotate(mode)
         self._drawn_plane, self.notice = None, ""
         self._mark_finding()
 
@@ -333,11 +340,10 @@ class Review:
         with self._changing():
             if self.mode == "fade" and self._left.is_ours:  # Slicer has a slider of its own
                 self._state.fade = self._left.composite.GetForegroundOpacity()
-            self._layers.grid.GetDisplayNode().SetVisibility(self.mode == "grid" and self._left.is_ours)
-
-    def _check_clicks(self) -> None:
-        if self._clicks and not self._clicks.active:
-            self.follow_clicks(False)
+            self._layers.annotate(self.mode if self._left.is_ours else None)
+            for marker, view in zip(self._markers, self._views, strict=True):
+                if not view.is_ours:
+                    marker.show(None)
 
     def _check_nodes(self) -> None:
         scans = self._scans.fixed, self._scans.moving
