@@ -20,6 +20,7 @@ from guidedmorph.io.points import read_points
 from guidedmorph.io.segmentations import from_label_map, segments_of
 from guidedmorph.io.settings_file import read_settings
 from guidedmorph.io.transforms import matrix_ras_of, read_transform
+from guidedmorph.quality.pairing import pair_up
 from guidedmorph.settings import Settings
 
 if TYPE_CHECKING:
@@ -117,20 +118,7 @@ def paired(fixed: Points, moving: Points) -> tuple[Points, Points]:
 
     The names are then dropped, since they may identify a patient.
     """
-    if len(fixed.ras) != len(moving.ras):
-        raise InputError(
-            f"The fixed point list has {len(fixed.ras)} points and the moving one has {len(moving.ras)}; "
-            "give each point a partner."
-        )
-    order = list(range(len(fixed.ras)))
-    fixed_rows, moving_rows = _rows_by_name(fixed), _rows_by_name(moving)
-    shared = fixed_rows.keys() & moving_rows.keys()
-    if len(shared) == len(order):
-        order = [moving_rows[name][0] for name in fixed_rows]
-    elif any(set(fixed_rows[name]).isdisjoint(moving_rows[name]) for name in shared):
-        raise InputError(
-            "The point lists share only some names, in another order; give partners the same name or the same place."
-        )
+    order = np.array([row for _, row in pair_up(fixed, moving).rows], dtype=int)
     if not np.isfinite(fixed.ras + moving.ras[order]).all(1).any():
         raise InputError("No point is placed in both point lists; place at least one pair.")
     return Points(fixed.ras), Points(moving.ras[order])
@@ -177,11 +165,3 @@ def _checked(volume: Volume, what: str) -> Volume:
         raise InputError(f"The {what} has no valid spacing, origin or direction; correct its geometry.")
     dtype = {"bool": "uint8", "float16": "float32"}.get(values.dtype.name, values.dtype.name)
     return Volume(values.astype(dtype, copy=False), grid)
-
-
-def _rows_by_name(points: Points) -> dict[str, list[int]]:
-    rows: dict[str, list[int]] = {}
-    for row, name in enumerate(points.names):
-        if words := name.casefold().split():
-            rows.setdefault(" ".join(words), []).append(row)
-    return rows

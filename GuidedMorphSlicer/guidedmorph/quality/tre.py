@@ -1,11 +1,34 @@
 """Target registration error: how far apart landmark pairs lie. It loads no torch, so the panel can call it live."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.points import Points
+from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Registration
 from guidedmorph.quality.figures import Figures, figure, summary
+
+
+@dataclass(frozen=True, eq=False)
+class Misses:
+    """For each pair, the way from the moving point to where its fixed partner lands, in RAS millimetres."""
+
+    before_ras: Array  # (N, 3); NaN for a pair with a point outside
+    after_ras: Array
+    outside: list[str]  # which point lies outside its scan: "fixed", "moving", "both" or ""
+
+
+def misses(registration: Registration, fixed_ras: Array, moving_ras: Array) -> Misses:
+    in_fixed = registration.forward.grid.contains(fixed_ras)
+    in_moving = registration.inverse.grid.contains(moving_ras)
+    used = in_fixed & in_moving
+    before, after = np.full((2, len(used), 3), np.nan)
+    if used.any():
+        before[used] = fixed_ras[used] - moving_ras[used]
+        after[used] = registration.fixed_to_moving(fixed_ras[used]) - moving_ras[used]
+    return Misses(before, after, np.select([used, in_fixed, in_moving], ["", "moving", "fixed"], "both").tolist())
 
 
 def target_errors(registration: Registration, fixed: Points, moving: Points) -> Figures:
@@ -17,20 +40,15 @@ def target_errors(registration: Registration, fixed: Points, moving: Points) -> 
         raise InputError(
             f"There are {len(fixed.ras)} fixed points and {len(moving.ras)} moving points; give each point a partner."
         )
-    in_fixed = registration.forward.grid.contains(fixed.ras)
-    in_moving = registration.inverse.grid.contains(moving.ras)
-    used = in_fixed & in_moving
-    before, after = np.full((2, len(used)), np.nan)
-    if used.any():
-        before[used] = np.linalg.norm(fixed.ras[used] - moving.ras[used], axis=1)
-        after[used] = np.linalg.norm(registration.fixed_to_moving(fixed.ras[used]) - moving.ras[used], axis=1)
-    outside = np.select([used, in_fixed, in_moving], ["", "moving", "fixed"], "both").tolist()
+    found = misses(registration, fixed.ras, moving.ras)
+    before, after = np.linalg.norm([found.before_ras, found.after_ras], axis=-1)
+    used = np.isfinite(before)
     return {
         "before": summary(before[used]),
         "after": summary(after[used]),
         "used": int(used.sum()),
         "points": [
             {"number": row + 1, "before": figure(before[row]), "after": figure(after[row]), "outside": scan or None}
-            for row, scan in enumerate(outside)
+            for row, scan in enumerate(found.outside)
         ],
     }
