@@ -1,0 +1,124 @@
+"""What is missing, found without importing it, and the question that asks to install it."""
+
+import os
+import sys
+from dataclasses import dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from guidedmorph.errors import InputError
+from guidedmorph.io.files import FilePath
+from GuidedMorphSlicerLib import install_folder
+from GuidedMorphSlicerLib.install_builds import Build, Machine, builds_for, this_machine
+from GuidedMorphSlicerLib.worker import default_command
+
+
+@dataclass(frozen=True)
+class Needs:
+    requirements: tuple[str, ...]
+    download_mb: int
+
+
+# As in pyproject.toml, which a built extension does not hold. A test keeps the two alike.
+TORCH = "torch>=2.2,<3"
+LIBRARIES = Needs(("numpy>=1.26", "pillow>=10.1", "scipy>=1.13", "SimpleITK>=2.5"), 150)
+EXTRAS: dict[str, Needs] = {}
+
+DECLINED = "Nothing was installed, so GuidedMorph cannot register yet; choose to install whenever you are ready."
+
+
+@dataclass(frozen=True)
+class Python:
+    """The interpreter that runs the worker."""
+
+    executable: str = field(default_factory=lambda: default_command()[0])
+    paths: tuple[str, ...] = field(default_factory=lambda: tuple(sys.path))
+    home: Path = field(default_factory=install_folder.default_home)
+
+    def version(self, name: str) -> str | None:
+        """Of the package that the worker would import."""
+        paths = [*map(str, install_folder.layers(self.home)), *self.paths]
+        return next((found.version for found in metadata.distributions(name=name, path=paths)), None)
+
+    def has(self, requirement: str) -> bool:
+        wanted = Requirement(requirement)
+        version = self.version(wanted.name)
+        return version is not None and wanted.specifier.contains(version, prereleases=True)
+
+
+@dataclass(frozen=True)
+class Plan:
+    question: str
+    download_mb: int
+    builds: tuple[Build, ...]  # of PyTorch, best first; none if the present one will do
+    others: dict[str, tuple[str, ...]]  # requirements, by the name of the folder that they go into
+    wheels: Path | None
+    python: Python
+    declined: str = DECLINED
+
+
+def plan(
+    extra: str | None = None,
+    *,
+    repair: bool = False,
+    wheels: FilePath | None = None,
+    python: Python | None = None,
+    machine: Machine | None = None,
+) -> Plan | None:
+    """What a registration, or that extra, still needs; None if nothing.
+
+    `repair` replaces PyTorch whatever its state. `wheels` is a folder to install from, in place of the network.
+    """
+    if extra is not None and extra not in EXTRAS:
+        raise InputError(f"GuidedMorph has no optional part called {extra!r}; check its name.")
+    if wheels is not None and not any(Path(wheels).glob("*.whl")):
+        raise InputError("That folder holds no .whl files; choose the folder that the packages were downloaded to.")
+    python = python or Python()
+    wanted = {"libraries": LIBRARIES} | ({extra: EXTRAS[extra]} if extra else {})
+    others = {name: needs for name, needs in wanted.items() if not all(map(python.has, needs.requirements))}
+    names = [Requirement(each).name for needs in others.values() for each in needs.requirements if not python.has(each)]
+    download_mb = sum(needs.download_mb for needs in others.values())
+    builds, cause = [], "GuidedMorph needs packages that Slicer does not include."
+    if fault := _torch_fault(python, repair):
+        machine = machine or this_machine()
+        builds, cause = builds_for(machine), fault
+        if wheels is None:
+            names.insert(0, f"PyTorch for {_hardware(builds[0], machine)}")
+            download_mb += builds[0].download_mb
+        else:  # whichever build has been brought along
+            names.insert(0, "PyTorch")
+            builds = [Build((TORCH, *builds[0].requirements[1:]), None, 0)]
+    if not names:
+        return None
+    cost = f"The download is up to about {_size(download_mb)}" if wheels is None else "Nothing is downloaded"
+    return Plan(
+        f"{cause} Install {', '.join(names)} now? {cost}, and Slicer's own packages stay as they are.",
+        download_mb if wheels is None else 0,
+        tuple(builds),
+        {name: needs.requirements for name, needs in others.items()},
+        None if wheels is None else Path(os.path.abspath(wheels)),
+        python,
+    )
+
+
+def _torch_fault(python: Python, repair: bool) -> str | None:
+    version = python.version("torch")
+    if version is None:
+        return "GuidedMorph needs PyTorch, which Slicer does not include."
+    if not python.has(TORCH):
+        return f"GuidedMorph cannot use the PyTorch {version} that is installed."
+    if not python.has("torch>=2.3") and python.has("numpy>=2"):
+        return f"The PyTorch {version} that is installed does not work with Slicer's NumPy 2."
+    return f"GuidedMorph can use a fresh PyTorch in place of the installed {version}." if repair else None
+
+
+def _hardware(build: Build, machine: Machine) -> str:
+    if build.for_gpu:
+        return "this computer's NVIDIA GPU"
+    return "the CPU (the NVIDIA GPU or its driver is too old)" if machine.gpu else "the CPU"
+
+
+def _size(megabytes: int) -> str:
+    return f"{megabytes} MB" if megabytes < 1000 else f"{megabytes / 1000:.2g} GB"
