@@ -1,0 +1,229 @@
+"""The landmark check: how far apart pairs of points lie before and after a registration, kept up to date.
+
+Its state is in the scene: a table node, whose references lead to the result, the two point lists and the chart.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import slicer
+
+from guidedmorph.errors import InputError
+from guidedmorph.geometry.transform import Registration
+from guidedmorph.io.files import FilePath
+from guidedmorph.quality.pairing import pair_up
+from GuidedMorphSlicerLib import landmarks_output as output
+from GuidedMorphSlicerLib import reading, writing
+from GuidedMorphSlicerLib.landmarks_placing import Placement
+from GuidedMorphSlicerLib.landmarks_rows import Row, Triple, as_registered, measured, summary_of
+from GuidedMorphSlicerLib.vtk_bridge import Node
+
+if TYPE_CHECKING:
+    from GuidedMorphSlicerLib.logic import Logic
+
+FORMAT_VERSION = 1
+RECORD = "GuidedMorph.Landmarks"  # the attribute that only a check's table has
+_ROLE = RECORD + "."
+_NEW_LISTS = {"fixed_points": ("current landmarks", (1.0, 0.6, 0.0)), "moving_points": ("prior landmarks", (0, 0.8, 1))}
+
+
+class LandmarkCheck:
+    """A result has one check. A list that is not given is the one that the check already has, or a new, empty one."""
+
+    def __init__(
+        self,
+        logic: Logic,
+        transform_node: Node,
+        fixed_points_node: Node | None = None,
+        moving_points_node: Node | None = None,
+        on_change: Callable[[], None] | None = None,
+    ) -> None:
+        self.on_change: Callable[[], None] | None = None
+        self.rows: list[Row] = []
+        self.pairing = self.summary = ""
+        self._result = logic.result(transform_node)
+        self._scene = transform_node.GetScene()
+        if self._scene is None:
+            raise InputError("That result is no longer in the scene; register again.")
+        self._registration: Registration | None = None
+        self._placement: Placement | None = None
+        self._observed: list[tuple[Any, int]] = []
+        self._is_busy = self._by_name = False
+        with writing.all_or_nothing(self._scene):
+            self.table = self._set_up({"fixed_points": fixed_points_node, "moving_points": moving_points_node})
+        self._observe_scene()
+        self._changed()
+        self.on_change = on_change
+
+    @classmethod
+    def find(cls, logic: Logic, transform_node: Node) -> LandmarkCheck | None:
+        """Resume the check that this result has in its scene, as after reopening. Adds no point list."""
+        table = _table_of(transform_node)
+        has_lists = table and all(table.GetNodeReference(_ROLE + role) for role in _NEW_LISTS)
+        return cls(logic, transform_node) if has_lists else None
+
+    @property
+    def fixed_points(self) -> Node | None:
+        return self.table.GetNodeReference(_ROLE + "fixed_points")
+
+    @property
+    def moving_points(self) -> Node | None:
+        return self.table.GetNodeReference(_ROLE + "moving_points")
+
+    @property
+    def chart(self) -> Node | None:
+        return self.table.GetNodeReference(_ROLE + "chart")
+
+    @property
+    def placing(self) -> str | None:
+        """The scan that the next click should be on: "fixed", "moving" or None."""
+        return self._placement.side if self._placement else None
+
+    def positions(self, row: int) -> tuple[Triple | None, Triple | None]:
+        """The RAS positions of `rows[row]` in the fixed and in the unwarped moving scan; None if not placed."""
+        return self.rows[row].fixed_ras, self.rows[row].moving_ras
+
+    def place_pair(self) -> None:
+        """Let the next two clicks place a point on the fixed scan, and its partner on the unwarped moving scan."""
+        self.stop_placing()
+        self._is_busy = True
+        try:
+            self._placement = Placement(self._lists())
+        finally:
+            self._is_busy = False
+        self._changed()
+
+    def stop_placing(self) -> None:
+        self._changed(stop_placing=True)
+
+    def export_csv(self, path: FilePath) -> None:
+        if not self.rows:
+            raise InputError("There are no landmark pairs to export; place or pair some first.")
+        output.write_csv(path, self.rows, self._by_name)
+
+    def close(self) -> None:
+        """Stop following the points. The nodes stay in the scene."""
+        self.on_change = None
+        if self._placement:
+            self.stop_placing()
+        for subject, tag in self._observed:
+            subject.RemoveObserver(tag)
+        self._observed = []
+
+    def _set_up(self, given: dict[str, Node | None]) -> Node:
+        scene, result = self._scene, self._result
+        table = _table_of(result.node)
+        if table and json.loads(table.GetAttribute(RECORD))["format_version"] > FORMAT_VERSION:
+            raise InputError("This landmark check was saved by a newer GuidedMorph; update the extension to use it.")
+        stored = {role: table.GetNodeReference(_ROLE + role) if table else None for role in given}
+        lists = {role: stored[role] if node is None else node for role, node in given.items()}
+        self._refuse_unfit(lists)
+        if not table:
+            table = writing.add_to_folder(scene, slicer.vtkMRMLTableNode(), "landmark errors", result.folder)
+            table.SetLocked(True)
+            table.SetUseColumnTitleAsColumnHeader(True)
+            table.SetNodeReferenceID(_ROLE + "result", result.node.GetID())
+        if lists != stored:
+            _record(table, by_name=False)
+        for role, node in lists.items():
+            table.SetNodeReferenceID(_ROLE + role, (node or self._add_list(*_NEW_LISTS[role])).GetID())
+        if not table.GetAttribute(RECORD):
+            _record(table, by_name=False)
+        if not table.GetNodeReference(_ROLE + "chart"):
+            table.SetNodeReferenceID(_ROLE + "chart", output.add_chart(scene, "landmark plot", result.folder).GetID())
+        return table
+
+    def _refuse_unfit(self, lists: dict[str, Node | None]) -> None:
+        for role, node in lists.items():
+            if node is not None:
+                reading.require(node, role.replace("_", " "), reading.MARKUPS)
+                if not self._scene.IsNodePresent(node):
+                    raise InputError("One of the point lists is not in the scene; load it again and choose it.")
+        fixed, moving = lists.values()
+        if moving is not None and moving is fixed:
+            raise InputError("The same point list is chosen twice; choose one list for each scan.")
+        if moving is not None and moving is self._result.points:
+            raise InputError("That point list has already been warped; choose the one placed on the prior scan.")
+
+    def _add_list(self, name: str, colour: Triple) -> Node:
+        node = writing.add_to_folder(self._scene, slicer.vtkMRMLMarkupsFiducialNode(), name, self._result.folder)
+        node.SetControlPointLabelFormat("P%d")  # so that points added with Slicer's own tools pair by name too
+        node.CreateDefaultDisplayNodes()
+        node.GetDisplayNode().SetSelectedColor(colour)
+        return node
+
+    def _observe_scene(self) -> None:
+        def observe(subject: Any, *events: int, then: Callable[[], None] = self._changed) -> None:
+            self._observed += [(subject, subject.AddObserver(event, lambda *_: then())) for event in events]
+
+        moved = slicer.vtkMRMLTransformableNode.TransformModifiedEvent
+        for node in self._lists():
+            observe(node, node.PointAddedEvent, node.PointRemovedEvent, node.PointModifiedEvent, moved)
+            observe(node, node.PointPositionDefinedEvent, node.PointPositionUndefinedEvent)
+        for scan in filter(None, (self._result.fixed, self._result.moving)):
+            observe(scan, moved)
+        for node in filter(None, (self._result.node, self._result.inverse)):
+            observe(node, moved, then=self._transform_changed)
+        observe(self.table, self.table.ReferenceRemovedEvent, self.table.ReferenceModifiedEvent)
+        if interaction := self._scene.GetNodeByID("vtkMRMLInteractionNodeSingleton"):
+            observe(interaction, interaction.InteractionModeChangedEvent)
+        observe(self._scene, self._scene.StartCloseEvent, then=self.close)
+
+    def _lists(self) -> tuple[Node, Node]:
+        if not (self.fixed_points and self.moving_points):
+            raise InputError("One of the point lists has been deleted; choose another.")
+        return self.fixed_points, self.moving_points
+
+    def _transform_changed(self) -> None:
+        self._registration = None
+        self._changed()
+
+    def _changed(self, stop_placing: bool = False) -> None:
+        if self._is_busy:  # our own edits come back as events
+            return
+        shown = self.rows, self.pairing, self.summary, self.placing
+        self._is_busy = True
+        try:
+            has_lists = self.fixed_points and self.moving_points
+            if self._placement and (stop_placing or not has_lists or not self._placement.advance()):
+                self._placement.end()
+                self._placement = None
+            self._measure()
+            if self.rows != shown[0] or not shown[1]:
+                output.fill_table(self.table, self.rows)
+                if self.chart:
+                    output.fill_chart(self.chart, self.rows)
+        finally:
+            self._is_busy = False
+        if self.on_change and shown != (self.rows, self.pairing, self.summary, self.placing):
+            self.on_change()
+
+    def _measure(self) -> None:
+        try:
+            if not self.table.GetNodeReference(_ROLE + "result"):
+                raise InputError("The result or its landmark table has been deleted; start the check again.")
+            self._registration = self._registration or self._result.registration()
+            fixed, moving = as_registered(self._result, self._registration, self._lists())
+            was_by_name = json.loads(self.table.GetAttribute(RECORD))["by_name"]
+            pairing = pair_up(fixed, moving, unfinished=True, prefer_names=was_by_name)
+        except InputError as error:
+            self.rows, self.pairing, self.summary = [], "No points are paired.", str(error)
+            return
+        self._by_name = pairing.by_name
+        _record(self.table, by_name=pairing.by_name and any(None not in pair for pair in pairing.rows))
+        self.rows = measured(self._registration, fixed, moving, pairing)
+        self.summary = summary_of(self.rows)
+        self.pairing = f"Points are paired by {'name' if pairing.by_name else 'order, as their names differ'}."
+
+
+def _record(table: Node, *, by_name: bool) -> None:
+    table.SetAttribute(RECORD, json.dumps({"format_version": FORMAT_VERSION, "by_name": by_name}))
+
+
+def _table_of(transform_node: Node) -> Node | None:
+    scene = transform_node.GetScene()
+    tables = [node for node in scene.GetNodes() if node.GetAttribute(RECORD)] if scene else []
+    return next((table for table in tables if table.GetNodeReference(_ROLE + "result") is transform_node), None)

@@ -1,0 +1,112 @@
+"""Landmark rows as a table node, a plot and a CSV file."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+
+import slicer
+import vtk
+
+from guidedmorph.io.files import FilePath, replacing
+from guidedmorph.io.point_tables import _FORMULA_START
+from GuidedMorphSlicerLib import writing
+from GuidedMorphSlicerLib.landmarks_rows import Row, Triple
+from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
+
+_STAGES = {"Before": (0.62, 0.62, 0.62), "After": (0.0, 0.45, 0.7)}
+_COLUMNS = (
+    *("Pair", "Current point", "Prior point", "Before (mm)", "After (mm)", "Note"),
+    *(f"{stage} {axis} (mm)" for stage in _STAGES for axis in "RAS"),
+)
+_CSV_COLUMNS = (
+    *("pair", "fixed_name", "moving_name", "before_mm", "after_mm", "note"),
+    *(f"{vector}_{axis}_mm" for vector in ("before", "after", "fixed", "moving") for axis in "ras"),
+    *("coordinate_system", "paired_by"),
+)
+
+
+def add_chart(scene: Scene, name: str, folder: int) -> Node:
+    """Its bars read a hidden table of the measured pairs alone: in a numeric column, a gap would be drawn as zero."""
+    values = slicer.vtkMRMLTableNode()
+    values.HideFromEditorsOn()
+    values.SetName(scene.GenerateUniqueName(f"{name} values"))
+    scene.AddNode(values)
+    _fill_values(values, [])
+    chart = writing.add_to_folder(scene, slicer.vtkMRMLPlotChartNode(), name, folder)
+    chart.SetTitle("Landmark error")
+    chart.SetXAxisTitle("Pair")
+    chart.SetYAxisTitle("Error (mm)")
+    for stage, colour in _STAGES.items():
+        series = scene.AddNewNodeByClass("vtkMRMLPlotSeriesNode")
+        series.SetName(stage)  # the legend shows it
+        series.SetPlotType(series.PlotTypeBar)
+        series.SetAndObserveTableNodeID(values.GetID())
+        series.SetLabelColumnName("Pair")
+        series.SetYColumnName(stage)
+        series.SetColor(colour)
+        chart.AddAndObservePlotSeriesNodeID(series.GetID())
+    return chart
+
+
+def fill_chart(chart: Node, rows: Sequence[Row]) -> None:
+    series = chart.GetPlotSeriesNode()
+    if series and series.GetTableNode():
+        _fill_values(series.GetTableNode(), [row for row in rows if not row.note])
+
+
+def fill_table(node: Node, rows: Sequence[Row]) -> None:
+    """Every column is text, so that a cell without a figure stays empty, also in a saved scene."""
+    cells = [_cells(row, row.fixed_name, row.moving_name, digits=2) for row in rows]
+    _fill(node, {name: (vtk.vtkStringArray, [line[n] for line in cells]) for n, name in enumerate(_COLUMNS)})
+
+
+def write_csv(path: FilePath, rows: Sequence[Row], by_name: bool) -> None:
+    # Without the byte order mark, Excel misreads accented names.
+    with replacing(Path(path)) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(_CSV_COLUMNS)
+        for row in rows:
+            cells = _cells(row, _as_text(row.fixed_name), _as_text(row.moving_name), digits=4)
+            writer.writerow([*cells, *_axes(4, row.fixed_ras, row.moving_ras), "RAS", "name" if by_name else "order"])
+
+
+def _as_text(name: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the name as a formula."""
+    return "'" + name if name.startswith(_FORMULA_START) or name.lstrip().startswith(_FORMULA_START) else name
+
+
+def _cells(row: Row, *names: str, digits: int) -> list[str]:
+    lengths = _number(row.before_mm, digits), _number(row.after_mm, digits)
+    return [str(row.number), *names, *lengths, row.note, *_axes(digits, row.before_ras_mm, row.after_ras_mm)]
+
+
+def _axes(digits: int, *vectors: Triple | None) -> list[str]:
+    return [_number(value, digits) for vector in vectors for value in vector or (None,) * 3]
+
+
+def _number(value: float | None, digits: int) -> str:
+    return "" if value is None else f"{value:z.{digits}f}"
+
+
+def _fill_values(node: Node, rows: Sequence[Row]) -> None:
+    columns: dict[str, tuple[type, Sequence[object]]] = {
+        "Pair": (vtk.vtkStringArray, [str(row.number) for row in rows]),
+        "Before": (vtk.vtkDoubleArray, [row.before_mm for row in rows]),
+        "After": (vtk.vtkDoubleArray, [row.after_mm for row in rows]),
+    }
+    _fill(node, columns)
+
+
+def _fill(node: Node, columns: dict[str, tuple[type, Sequence[object]]]) -> None:
+    """In one step, so that no view meets a half-filled table; and in the same vtkTable, which plots hold on to."""
+    table = vtk.vtkTable()
+    for name, (kind, values) in columns.items():
+        column = kind()
+        column.SetName(name)
+        for value in values:
+            column.InsertNextValue(value)
+        table.AddColumn(column)
+    was_modifying = node.StartModify()
+    node.GetTable().ShallowCopy(table)
+    node.GetTable().Modified()
+    node.EndModify(was_modifying)

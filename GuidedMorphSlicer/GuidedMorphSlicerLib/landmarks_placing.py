@@ -1,0 +1,78 @@
+"""Placing one pair of points with Slicer's place mode: a click on the current scan, then a click on the prior."""
+
+from itertools import count
+
+from guidedmorph.errors import InputError
+from GuidedMorphSlicerLib.vtk_bridge import Node
+
+SIDES = ("fixed", "moving")
+
+
+class Placement:
+    """Both points are added at once, unplaced and with one name, so that the lists never fall out of step."""
+
+    def __init__(self, lists: tuple[Node, Node]) -> None:
+        if any(node.GetLocked() or node.GetFixedNumberOfControlPoints() for node in lists):
+            raise InputError("One of the point lists is locked; unlock it in the Markups module to add a pair.")
+        scene = lists[0].GetScene()
+        self.side: str | None = None
+        self.interaction = scene.GetNodeByID("vtkMRMLInteractionNodeSingleton")
+        self._selection = scene.GetNodeByID("vtkMRMLSelectionNodeSingleton")
+        self._was_persistent = self.interaction.GetPlaceModePersistence()
+        self._lists = dict(zip(SIDES, lists, strict=True))
+        self._point_ids = {}
+        name = _unused_name(lists)
+        for side, node in self._lists.items():
+            index = node.AddControlPoint((0.0, 0.0, 0.0), name)
+            node.UnsetNthControlPointPosition(index)
+            self._point_ids[side] = node.GetNthControlPointID(index)
+        self._await("fixed")
+        self.interaction.SetPlaceModePersistence(1)  # or Slicer would leave place mode after the first click
+        self.interaction.SetCurrentInteractionMode(self.interaction.Place)
+
+    def advance(self) -> bool:
+        """Move on if the awaited point has been placed. False once the pair is whole, or the user has left off."""
+        waiting = [side for side in SIDES if not self._is_placed(side)]
+        if not waiting or not self._has_place_mode() or any(self._index(side) < 0 for side in SIDES):
+            return False
+        if waiting[0] != self.side:
+            self._await(waiting[0])
+        return True
+
+    def end(self) -> None:
+        """Half a pair is taken out again."""
+        if self._has_place_mode():
+            self.interaction.SetCurrentInteractionMode(self.interaction.ViewTransform)
+        self.interaction.SetPlaceModePersistence(self._was_persistent)
+        is_whole = all(map(self._is_placed, SIDES))
+        for side, node in self._lists.items():
+            node.SetControlPointPlacementStartIndex(-1)
+            if not is_whole and self._index(side) >= 0:
+                node.RemoveNthControlPoint(self._index(side))
+
+    def _await(self, side: str) -> None:
+        self.side, node = side, self._lists[side]
+        node.SetControlPointPlacementStartIndex(self._index(side))
+        self._selection.SetReferenceActivePlaceNodeClassName(node.GetClassName())
+        self._selection.SetActivePlaceNodeID(node.GetID())
+
+    def _has_place_mode(self) -> bool:
+        is_ours = self._selection.GetActivePlaceNodeID() in [node.GetID() for node in self._lists.values()]
+        return is_ours and self.interaction.GetCurrentInteractionMode() == self.interaction.Place
+
+    def _index(self, side: str) -> int:
+        return self._lists[side].GetControlPointIndexByID(self._point_ids[side])
+
+    def _is_placed(self, side: str) -> bool:
+        node, index = self._lists[side], self._index(side)
+        return index >= 0 and node.GetNthControlPointPositionStatus(index) == node.PositionDefined
+
+
+def _unused_name(lists: tuple[Node, Node]) -> str:
+    taken = {
+        node.GetNthControlPointLabel(index).strip().casefold()
+        for node in lists
+        for index in range(node.GetNumberOfControlPoints())
+    }
+    first = max(node.GetNumberOfControlPoints() for node in lists) + 1
+    return next(f"P{number}" for number in count(first) if f"p{number}" not in taken)
