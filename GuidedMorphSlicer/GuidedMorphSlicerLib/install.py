@@ -17,9 +17,9 @@ from packaging.requirements import Requirement
 from GuidedMorphSlicerLib import install_folder, install_plan
 from GuidedMorphSlicerLib.errors import Cancelled, WorkerError
 from GuidedMorphSlicerLib.install_builds import Build, no_console
-from GuidedMorphSlicerLib.install_plan import DECLINED, Plan, Python, plan
+from GuidedMorphSlicerLib.install_plan import DECLINED, Plan, Python, is_ready, plan
 
-__all__ = ["DECLINED", "InstallError", "InstallJob", "Plan", "Python", "plan", "start"]
+__all__ = ["DECLINED", "InstallError", "InstallJob", "Plan", "Python", "is_ready", "plan", "start"]
 
 _Outcome = TypeVar("_Outcome")
 _Steps = Generator[None, None, _Outcome]  # yields whenever it would have to wait
@@ -115,7 +115,9 @@ class InstallJob:
             yield from self._pip("--target", str(folder), *index, *build.requirements)
             self.last_line = "Checking PyTorch"
             if not (yield from self._run("check", str(answer_path), first=folder)):
-                continue
+                if "most recent call" in self._details:
+                    continue
+                raise InstallError(_INTERRUPTED)  # ended from outside, which says nothing against this build
             answer = json.loads(answer_path.read_text())
             if answer["device"] == "cuda" or (answer["device"] == "cpu" and not build.for_gpu):
                 folder.rename(install_folder.next_layer(self._home, "torch"))
@@ -144,6 +146,7 @@ class InstallJob:
         wheels = self._plan.wheels
         source = ["--no-index", "--find-links", wheels.as_uri()] if wheels else []
         options = ["--only-binary", ":all:", "--no-input", "--disable-pip-version-check", "--no-warn-conflicts"]
+        options.append("--no-user")  # a user's pip settings may ask for it, which `--target` refuses
         if not (yield from self._run("pip", "install", *options, *source, *arguments, replacing=replacing)):
             raise InstallError(_cause(self._details, has_wheels=wheels is not None), self._details)
 
@@ -151,8 +154,8 @@ class InstallJob:
         """Run a step, with the packages that the worker would have once `first` or `replacing` is in place."""
         replaced = "torch" if first else replacing
         layers = [layer for layer in install_folder.layers(self._home) if layer.name.partition("-")[2] != replaced]
-        paths = os.pathsep.join(map(str, filter(None, [first, *layers, os.environ.get("PYTHONPATH")])))
-        environment = os.environ | {"PYTHONPATH": paths, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
+        paths = os.pathsep.join(map(str, filter(None, [first, *layers])))
+        environment = os.environ | {"GUIDEDMORPH_PATH": paths, "PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8"}
         if sys.platform != "win32":  # /tmp is often too small for PyTorch; on Windows the paths would grow too long
             environment["TMPDIR"] = str(self._scratch)
         log = self._scratch / "output.txt"

@@ -4,6 +4,7 @@
 Slicer starts, PythonSlicer, is only a launcher.
 """
 
+import faulthandler
 import json
 import os
 import runpy
@@ -24,6 +25,7 @@ def pip(*arguments: str) -> None:
 def check(answer_path: str) -> None:
     """Do what fails with a build for another NumPy, and what fails with a build for another GPU."""
     _end_with_input()
+    faulthandler.enable()  # a crash then leaves a trace, which tells it from being killed
     numpy, torch = import_module("numpy"), import_module("torch")
     ones = torch.from_numpy(numpy.ones(2))
     ones.numpy()
@@ -55,7 +57,8 @@ def _end_with_input() -> None:
 
 
 if __name__ == "__main__":
-    sys.path[:] = [path for path in sys.path if Path(path) != Path(__file__).resolve().parent]
+    # In place of this package's own folder. PYTHONPATH would not do: the launcher puts Slicer's packages before it.
+    sys.path[:1] = filter(None, os.environ.get("GUIDEDMORPH_PATH", "").split(os.pathsep))
     if sys.argv[1] == "pip":
         pip(*sys.argv[2:])
     elif sys.argv[1] == "check":

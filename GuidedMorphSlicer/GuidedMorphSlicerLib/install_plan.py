@@ -59,6 +59,12 @@ class Plan:
     declined: str = DECLINED
 
 
+def is_ready(python: Python | None = None) -> bool:
+    """Whether a registration has its packages. Unlike `plan`, this never waits for the GPU's driver to answer."""
+    python = python or Python()
+    return not _torch_fault(python, repair=False) and all(map(python.has, LIBRARIES.requirements))
+
+
 def plan(
     extra: str | None = None,
     *,
