@@ -1,0 +1,27 @@
+set(BUILD_TESTING ON)
+enable_testing()
+
+# As in Slicer: a listed file must exist, is copied into the build tree, and that tree is installed.
+function(slicerMacroBuildScriptedModule)
+  cmake_parse_arguments(MY "WITH_GENERIC_TESTS" "NAME" "SCRIPTS;RESOURCES" ${ARGN})
+  if(MY_UNPARSED_ARGUMENTS OR NOT "${MY_NAME}.py" IN_LIST MY_SCRIPTS)
+    message(FATAL_ERROR "Unknown arguments, or no script named after the module")
+  endif()
+  list(TRANSFORM MY_SCRIPTS REPLACE "\\.py$" "")
+  list(TRANSFORM MY_SCRIPTS APPEND ".py")
+  set(tree "${CMAKE_BINARY_DIR}/qt-scripted-modules")
+  foreach(file IN LISTS MY_SCRIPTS MY_RESOURCES)
+    set(source "${CMAKE_CURRENT_SOURCE_DIR}/${file}")
+    add_custom_command(OUTPUT "${tree}/${file}" DEPENDS "${source}" VERBATIM
+      COMMAND "${CMAKE_COMMAND}" -E copy "${source}" "${tree}/${file}")
+    list(APPEND copies "${tree}/${file}")
+  endforeach()
+  add_custom_target(Copy${MY_NAME} ALL DEPENDS ${copies})
+  install(DIRECTORY "${tree}/" DESTINATION qt-scripted-modules)
+endfunction()
+
+function(slicer_add_python_unittest)
+  cmake_parse_arguments(MY "" "SCRIPT" "" ${ARGN})
+  get_filename_component(name "${MY_SCRIPT}" NAME_WE)
+  add_test(NAME py_${name} COMMAND "${CMAKE_COMMAND}" -E cat "${CMAKE_CURRENT_SOURCE_DIR}/${MY_SCRIPT}")
+endfunction()
