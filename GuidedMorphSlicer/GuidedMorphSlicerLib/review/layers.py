@@ -1,6 +1,6 @@
 """The volumes that the views show. The scans appear through stand-ins that share their voxels, never themselves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -28,13 +28,13 @@ _GRID_MM = 15.0
 
 
 class Layers:
-    def __init__(self, helpers: Helpers, scans: Scans, left_view: Node) -> None:
-        self._helpers, self._scans = helpers, scans
+    def __init__(self, helpers: Helpers, scans: Scans, left_view: Node, on_window: Callable[[], None]) -> None:
+        self._helpers, self._scans, self._on_window = helpers, scans, on_window
         self._grey, self._dim, self._green, self._magenta = map(self._ramp, (_GREY, _DIM, _GREEN, _MAGENTA))
         self.fixed, self.original, self.staged = map(self._stand_in, (scans.fixed, scans.moving, scans.moving))
         self.matched = self._one_slice(self._grey)  # the moving scan on the fixed one's intensity scale
         self.difference = self._one_slice(self._ramp(_DARKER_BRIGHTER), "Current - prior")
-        self.volume_change = self._one_slice(self._ramp(_SMALLER_LARGER), "Volume change, %")
+        self.volume_change = self._one_slice(self._ramp(_SMALLER_LARGER), "Volume, %")
         self.volume_change.GetDisplayNode().SetWindowLevel(2 * _VOLUME_CHANGE_PERCENT, 0)
         self.marks = self._marks()
         self.grid = self._grid(left_view)
@@ -104,6 +104,7 @@ class Layers:
         window = [display.GetWindow() * gain, display.GetLevel() * gain + offset]
         if not np.allclose(window, self.window, rtol=1e-9, atol=0):
             self.set_window(*window)
+            self._on_window()
 
     def _table(self, colours_rgba: Array) -> Node:
         table = slicer.vtkMRMLColorTableNode()
@@ -146,9 +147,7 @@ class Layers:
             self._helpers.add(legend)
             legend.SetTitleText(legend_title)
             legend.SetLabelFormat("%+.0f")
-            legend.GetTitleTextProperty().SetFontSize(12)
-            legend.GetLabelTextProperty().SetFontSize(12)
-            legend.SetSize(0.12, 0.45)
+            legend.SetSize(0.1, 0.45)
             legend.SetPosition(0.98, 0.1)
             legend.SetAndObservePrimaryDisplayNode(display)
             node.AddAndObserveDisplayNodeID(legend.GetID())

@@ -107,7 +107,7 @@ def _set_active_list(scene: Scene, node_id: str | None, kind: str | None) -> Non
 def _point_list(helpers: Helpers, views: Sequence[View], name: str) -> Node:
     display = helpers.add(slicer.vtkMRMLMarkupsFiducialDisplayNode())
     display.SetGlyphType(display.StarBurst2D)
-    display.SetGlyphScale(7)
+    display.SetGlyphScale(9)
     display.SetSelectedColor(_FOUND)
     for view in views:
         display.AddViewNodeID(view.slice.GetID())

@@ -8,7 +8,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-import slicer
 import vtk
 from numpy.typing import ArrayLike
 
@@ -21,8 +20,8 @@ from GuidedMorphSlicerLib.review.helpers import Helpers
 from GuidedMorphSlicerLib.review.layers import Layers
 from GuidedMorphSlicerLib.review.pointing import Clicks, Marker
 from GuidedMorphSlicerLib.review.scans import Scans
-from GuidedMorphSlicerLib.review.state import MODES, RECORD, STAGES, State
-from GuidedMorphSlicerLib.review.views import LEFT, RIGHT, Blend, View, layout_node, set_layout
+from GuidedMorphSlicerLib.review.state import MODES, STAGES, Before, State, forget, reviewed
+from GuidedMorphSlicerLib.review.views import LEFT, RIGHT, SIDE_BY_SIDE, Blend, View, set_layout
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
 if TYPE_CHECKING:
@@ -49,26 +48,27 @@ class Review:
         self._scans, self._state = Scans(result), State.read(transform_node)
         for other in [other for other in self._open if other._scene is self._scene]:
             other.close()
-        for node in _reviewed(self._scene):
-            node.RemoveAttribute(RECORD)
+        self._left, self._right = self._views = View(self._scene, LEFT), View(self._scene, RIGHT)
+        # A reopened scene's views are as a review left them, so what to go back to comes from that review.
+        saved = reviewed(self._scene)
+        self._before = Before.read(saved[-1]) if saved else Before.of(self._scene, self._views)
+        for node in saved:
+            forget(node)
 
         self.on_change: Callable[[], None] | None = None
         self.notice = ""  # why the last jump found nothing
         self._busy = False
-        self._while_saving: list[tuple[list[Any], int]] = []
         self._drawn_plane: Array | None = None
         self._helpers = Helpers(self._scene)
-        self._left, self._right = self._views = View(self._scene, LEFT), View(self._scene, RIGHT)
-        self._layers = Layers(self._helpers, self._scans, self._left.slice)
+        self._layers = Layers(self._helpers, self._scans, self._left.slice, self._store)
         self._markers = [Marker(self._helpers, view) for view in self._views]
         self._clicks = Clicks(self._helpers, self._views, self.jump, self._tell)
         self._layers.set_window(*(self._state.window or self._first_window()))
-        if self._state.before is None:
-            arrangement = layout_node(self._scene).GetViewArrangement()
-            self._state.before = {"layout": arrangement, **{view.name: view.placement() for view in self._views}}
+        if transform_node not in saved:
             self._left.fit(self._layers.fixed, self._scans.fixed.grid)
         self._sizes = self._view_sizes()
         self._open.append(self)
+        self._before.write(transform_node)
         self._observe()
         self._arrange()
 
@@ -78,7 +78,7 @@ class Review:
         for review in cls._open:
             if review._scene is scene:
                 return review
-        nodes = _reviewed(scene)
+        nodes = [] if scene.IsBatchProcessing() else reviewed(scene)  # a scene that is loading lacks some nodes
         return cls(logic, nodes[-1]) if nodes else None
 
     @property
@@ -162,13 +162,18 @@ class Review:
         return None if missing else moving if from_fixed else fixed
 
     def follow_clicks(self, follow: bool = True) -> None:
-        """While on, a click in either view is a `jump`. A right click, or choosing another mouse mode, turns it off."""
-        if follow:
-            self._require_open()
-            self._clicks.start()
-        else:
-            self._clicks.stop()
-        self._tell()
+        """While on, a click in either view is a `jump`. A right click, or choosing another mouse mode, turns it off.
+
+        Turning it off from here also takes the finding's marks away.
+        """
+        self._require_open()
+        with self._changing():
+            if follow:
+                self._clicks.start()
+            else:
+                self._clicks.stop()
+                self._state.finding_ras, self.notice = None, ""
+                self._mark_finding()
 
     def captions(self) -> dict[str, str]:
         """By view name, what the view shows now. Empty for a view that has been given other volumes."""
@@ -196,17 +201,12 @@ class Review:
         """Give the views back as they were, and leave nothing in the scene."""
         if not self.is_open:
             return
-        self._open.remove(self)
         self._helpers.stop_observing()
+        forget(self.node)  # first, or an observer of what follows could `find` it and open it again
+        self._open.remove(self)
         self._clicks.stop()
-        before = self._state.before or {}
-        for view in self._views:
-            view.give_back()
-            view.place(**before[view.name])
-        if layout_node(self._scene).GetViewArrangement() == slicer.vtkMRMLLayoutNode.SlicerLayoutSideBySideView:
-            set_layout(self._scene, before["layout"])
+        self._before.restore(self._scene, self._views)
         self._helpers.remove()
-        self.node.RemoveAttribute(RECORD)
         self._tell()
 
     @property
@@ -238,8 +238,6 @@ class Review:
             observe(scan.node, scan.node.ImageDataModifiedEvent, self._check_nodes)
         observe(scene, scene.NodeRemovedEvent, self._check_nodes)
         observe(scene, scene.StartCloseEvent, self.close)
-        observe(scene, scene.StartSaveEvent, self._before_saving)
-        observe(scene, scene.EndSaveEvent, self._after_saving)
 
     @contextmanager
     def _changing(self) -> Iterator[None]:
@@ -249,8 +247,12 @@ class Review:
             yield
         finally:
             self._busy = False
-        self._state.write(self.node)
+        self._store()
         self._tell()
+
+    def _store(self) -> None:
+        self._state.window = self._layers.window
+        self._state.write(self.node)
 
     def _tell(self) -> None:
         if self.on_change:
@@ -264,7 +266,7 @@ class Review:
 
     def _show(self) -> None:
         layers, mode, prior = self._layers, self.mode, self._prior_name
-        set_layout(self._scene, slicer.vtkMRMLLayoutNode.SlicerLayoutSideBySideView)
+        set_layout(self._scene, SIDE_BY_SIDE)
         layers.set_stage(self._scans.fixed_to_moving[self.stage])
         layers.set_mode(mode)
         # Slicer writes these names in the corner of each view.
@@ -350,26 +352,6 @@ class Review:
         needed = [self.node, *(scan.node for scan in scans), *self._helpers.nodes]
         if not all(map(self._scene.IsNodePresent, needed)) or any(s.node.GetImageData() is not s.image for s in scans):
             self.close()
-
-    def _before_saving(self) -> None:
-        """The file must not refer to helper nodes, which it does not hold."""
-        self.follow_clicks(False)
-        self._busy = True
-        self._state.window = self._layers.window
-        self._state.write(self.node)
-        self._while_saving = [(view.settings(), view.slice.GetViewGroup()) for view in self._views]
-        for view in self._views:
-            view.give_back()
-
-    def _after_saving(self) -> None:
-        for view, (settings, group) in zip(self._views, self._while_saving, strict=True):
-            view.apply(settings)
-            view.slice.SetViewGroup(group)
-        self._busy = False
-
-
-def _reviewed(scene: Scene) -> list[Node]:
-    return [node for node in scene.GetNodes() if node.GetAttribute(RECORD)]
 
 
 def _one_of(value: str, choices: Sequence[str], what: str) -> str:

@@ -1,18 +1,22 @@
-"""What a scene keeps of an open review: one attribute of the result's transform node."""
+"""What a scene keeps of an open review: two attributes and a few references of the result's transform node."""
 
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from guidedmorph.errors import InputError
-from GuidedMorphSlicerLib.vtk_bridge import Node
+from GuidedMorphSlicerLib.review.views import LEFT, RIGHT, SIDE_BY_SIDE, View, layout_node, set_layout
+from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
 MODES = ("side-by-side", "fade", "flicker", "checkerboard", "fusion", "subtraction", "jacobian", "grid")
 STAGES = ("unregistered", "affine", "deformable")
 FORMAT_VERSION = 1
 RECORD = "GuidedMorph.Review"
+_BEFORE = "GuidedMorph.ViewsBeforeReview"
+_LAYERS = 3
 
 
 @dataclass
@@ -23,7 +27,6 @@ class State:
     unwarped: bool = False  # a jump has put the original moving scan into the side-by-side view
     finding_ras: list[float] | None = None  # in the fixed scan
     window: list[float] | None = None  # width and level, in the fixed scan's values
-    before: dict[str, Any] | None = None  # the layout and planes to go back to
 
     @classmethod
     def read(cls, node: Node) -> State:
@@ -34,3 +37,54 @@ class State:
 
     def write(self, node: Node) -> None:
         node.SetAttribute(RECORD, json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}))
+
+
+@dataclass
+class Before:
+    """The layout, and by view name what `View.give_back` takes."""
+
+    layout: int
+    views: dict[str, dict[str, Any]]
+
+    @classmethod
+    def of(cls, scene: Scene, views: Sequence[View]) -> Before:
+        found = {
+            view.name: {"settings": view.settings(), "group": view.slice.GetViewGroup(), "placement": view.placement()}
+            for view in views
+        }
+        return cls(layout_node(scene).GetViewArrangement(), found)
+
+    @classmethod
+    def read(cls, node: Node) -> Before:
+        before = cls(**json.loads(node.GetAttribute(_BEFORE)))
+        for name, view in before.views.items():
+            view["settings"][:_LAYERS] = map(node.GetNodeReferenceID, _roles(name))
+        return before
+
+    def write(self, node: Node) -> None:
+        """The volumes are references as well, because loading a scene into another can change their IDs."""
+        node.SetAttribute(_BEFORE, json.dumps(asdict(self)))
+        for name, view in self.views.items():
+            for role, volume_id in zip(_roles(name), view["settings"], strict=False):
+                node.SetNodeReferenceID(role, volume_id)
+
+    def restore(self, scene: Scene, views: Sequence[View]) -> None:
+        for view in views:
+            view.give_back(**self.views[view.name])
+        if layout_node(scene).GetViewArrangement() == SIDE_BY_SIDE:  # or else the user has chosen another since
+            set_layout(scene, self.layout)
+
+
+def reviewed(scene: Scene) -> list[Node]:
+    return [node for node in scene.GetNodes() if node.GetAttribute(RECORD)]
+
+
+def forget(node: Node) -> None:
+    node.RemoveAttribute(RECORD)
+    node.RemoveAttribute(_BEFORE)
+    for role in (*_roles(LEFT), *_roles(RIGHT)):
+        node.RemoveNodeReferenceIDs(role)
+
+
+def _roles(view_name: str) -> list[str]:
+    return [f"{_BEFORE}.{view_name}.{layer}" for layer in range(_LAYERS)]

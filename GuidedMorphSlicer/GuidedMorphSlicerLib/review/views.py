@@ -15,6 +15,7 @@ from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
 LEFT, RIGHT = "Red", "Yellow"
+SIDE_BY_SIDE = slicer.vtkMRMLLayoutNode.SlicerLayoutSideBySideView
 _OWN_GROUP = 7146  # Slicer jumps the views of a group to one position, and the same tissue has two
 _BORROWED = (
     "BackgroundVolumeID",
@@ -49,7 +50,6 @@ class View:
         self.slice = _singleton(scene, "vtkMRMLSliceNode", name)
         self.composite = _singleton(scene, "vtkMRMLSliceCompositeNode", name)
         self._blend: Blend | None = None
-        self._theirs, self._their_group = self.settings(), self.slice.GetViewGroup()
 
     @property
     def slice_to_ras(self) -> Array:
@@ -62,21 +62,22 @@ class View:
 
     def show(self, blend: Blend) -> None:
         self._blend = blend
-        self.apply(blend.settings())
+        self._apply(blend.settings())
         self.slice.SetViewGroup(_OWN_GROUP + (self.name == RIGHT))
 
-    def give_back(self) -> None:
+    def give_back(self, settings: list[Any], group: int, placement: dict[str, Any]) -> None:
         """A layer that the user has chosen in the meantime stays."""
         scene, now = self.composite.GetScene(), self.settings()
         ours = self._blend.settings() if self._blend else now
-        ids = [old if new == our else new for old, new, our in zip(self._theirs[:3], now, ours, strict=False)]
-        self.apply([*(found if found and scene.GetNodeByID(found) else None for found in ids), *self._theirs[3:]])
-        self.slice.SetViewGroup(self._their_group)
+        ids = [old if new == our else new for old, new, our in zip(settings[:3], now, ours, strict=False)]
+        self._apply([*(found if found and scene.GetNodeByID(found) else None for found in ids), *settings[3:]])
+        self.slice.SetViewGroup(group)
+        self.place(**placement)
 
     def settings(self) -> list[Any]:
         return [getattr(self.composite, f"Get{name}")() for name in _BORROWED]
 
-    def apply(self, settings: list[Any]) -> None:
+    def _apply(self, settings: list[Any]) -> None:
         modifying = self.composite.StartModify()
         for name, value in zip(_BORROWED, settings, strict=True):
             getattr(self.composite, f"Set{name}")(value)
