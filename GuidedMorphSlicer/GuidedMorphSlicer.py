@@ -1,13 +1,26 @@
 """What Slicer loads. The work is done in GuidedMorphSlicerLib."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import slicer
+
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.logic import Logic
+from GuidedMorphSlicerLib.selftest import check_sample
+
+if TYPE_CHECKING:
+    from GuidedMorphSlicerLib.panel.session import Session
 
 try:
-    from slicer.ScriptedLoadableModule import ScriptedLoadableModule, ScriptedLoadableModuleLogic
+    from slicer.ScriptedLoadableModule import (
+        ScriptedLoadableModule,
+        ScriptedLoadableModuleLogic,
+        ScriptedLoadableModuleTest,
+        ScriptedLoadableModuleWidget,
+    )
 except ModuleNotFoundError:  # the slicer-core wheel has scenes and no application; the logic needs no more
     ScriptedLoadableModule = ScriptedLoadableModuleLogic = object
+    ScriptedLoadableModuleTest = ScriptedLoadableModuleWidget = object
 
 
 class GuidedMorphSlicer(ScriptedLoadableModule):
@@ -16,9 +29,50 @@ class GuidedMorphSlicer(ScriptedLoadableModule):
         parent.title = "GuidedMorph"
         parent.categories = ["Registration"]
         parent.contributors = ["The GuidedMorphSlicer project"]
-        parent.helpText = "Aligns two scans of one patient, and checks whether the alignment can be trusted."
+        parent.helpText = _(
+            "Aligns two scans of one patient, and checks whether the alignment can be trusted. "
+            "Choose the current and the prior scan, click Register, and read the verdict and the overlay."
+        )
         parent.acknowledgementText = ""
+
+
+class GuidedMorphSlicerWidget(ScriptedLoadableModuleWidget):
+    session: "Session | None" = None
+
+    def setup(self) -> None:
+        # Imported here, so that Slicer's start-up and the console do not pay for the panel.
+        from GuidedMorphSlicerLib.panel.sections import SECTIONS
+        from GuidedMorphSlicerLib.panel.session import Session
+        from GuidedMorphSlicerLib.panel.view import View
+
+        super().setup()
+        root = slicer.util.loadUI(self.resourcePath("UI/GuidedMorphSlicer.ui"))
+        self.layout.addWidget(root)
+        view = View(root, slicer.mrmlScene)
+        self.ui, self.logic = view.ui, GuidedMorphSlicerLogic()
+        self.session = Session(self.logic, slicer.mrmlScene, view, SECTIONS)
+
+    def enter(self) -> None:
+        if self.session:
+            self.session.set_shown(True)
+
+    def exit(self) -> None:
+        if self.session:
+            self.session.set_shown(False)
+
+    def cleanup(self) -> None:
+        if self.session:
+            self.session.close()
+        self.session = None
 
 
 class GuidedMorphSlicerLogic(Logic, ScriptedLoadableModuleLogic):
     """`register(fixedNode, movingNode)` returns the transform node that aligns the moving scan with the fixed one."""
+
+
+class GuidedMorphSlicerTest(ScriptedLoadableModuleTest):
+    def runTest(self) -> None:
+        self.test_the_sample_pair_is_aligned()
+
+    def test_the_sample_pair_is_aligned(self) -> None:
+        self.delayDisplay(check_sample(GuidedMorphSlicerLogic(), slicer.mrmlScene))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import slicer
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.volume import Segmentation
@@ -13,8 +14,10 @@ from guidedmorph.settings import Settings
 from GuidedMorphSlicerLib import reading, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.jobs import Job
+from GuidedMorphSlicerLib.resampling import Resampling
 from GuidedMorphSlicerLib.results import Result
-from GuidedMorphSlicerLib.vtk_bridge import Node
+from GuidedMorphSlicerLib.sample import Sample, SampleJob
+from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 from GuidedMorphSlicerLib.worker import Call, Worker, shared_worker
 
 FilePath = str | os.PathLike[str]
@@ -39,6 +42,10 @@ class Logic:
     def result(self, transform_node: Node) -> Result:
         """The verdict, the report and the other nodes that belong with a transform that `register` returned."""
         return Result(transform_node)
+
+    def load_sample(self, scene: Scene | None = None) -> Sample:
+        """Add a made-up pair of scans with landmarks, by default to the application's scene."""
+        return SampleJob(scene or slicer.mrmlScene).result()
 
     def carry(self, transform_node: Node, node: Node, **options: Any) -> Node:
         """Make a warped copy of a volume, segmentation or markups node. The options are those of `start_carry`."""
@@ -67,7 +74,11 @@ class Logic:
         on_progress: Progress | None = None,
     ) -> Job:
         """Read the nodes as they are now, and begin. The options are those of `guidedmorph.register`."""
-        scans = {"fixed": reading.volume(fixed, "fixed scan"), "moving": reading.volume(moving, "moving scan")}
+        later = Resampling()
+        scans = {
+            "fixed": reading.volume(fixed, "fixed scan", later),
+            "moving": reading.volume(moving, "moving scan", later),
+        }
         masks = {
             "fixed_mask": fixed_mask,
             "moving_mask": moving_mask,
@@ -75,18 +86,18 @@ class Logic:
             "moving_guidance": moving_guidance,
         }
         points = {"fixed_points": fixed_points, "moving_points": moving_points}
-        label_copies = [writing.LabelCopy(node, "labels", scans["moving"].grid) for node in _listed(labels)]
+        label_copies = [writing.LabelCopy(node, "labels", scans["moving"].grid, later) for node in _listed(labels)]
         request: dict[str, Any] = {
             **scans,
             **{
-                name: reading.mask(source, name.replace("_", " "), scans[name.partition("_")[0]].grid)
+                name: reading.mask(source, name.replace("_", " "), scans[name.partition("_")[0]].grid, later)
                 for name, source in masks.items()
                 if source is not None
             },
             **{name: reading.points(node, name.replace("_", " ")) for name, node in points.items() if node is not None},
             "labels": [copy.labels for copy in label_copies],
             "fixed_labels": [
-                reading.labels(node, "fixed labels", scans["fixed"].grid) for node in _listed(fixed_labels)
+                reading.labels(node, "fixed labels", scans["fixed"].grid, later) for node in _listed(fixed_labels)
             ],
             "initial": _initial(initial, moving),
             "preset": preset,
@@ -112,7 +123,7 @@ class Logic:
             return result.node
 
         inputs = _in_one_scene(fixed, moving, *_listed(labels), *_listed(moving_points))
-        return Job(self.worker, self.worker.submit("register", request), inputs, add_nodes, on_progress)
+        return Job(self.worker, self._submit("register", request, later), inputs, add_nodes, on_progress)
 
     def start_carry(
         self,
@@ -136,7 +147,7 @@ class Logic:
             raise InputError("That node is already under this transform; take it out first, or it would move twice.")
         registration = result.registration()
         markups = writing.MarkupsCopy(node) if reading.is_a(node, reading.MARKUPS) else None
-        labels = None
+        labels, later = None, Resampling()
         if markups:
             call = Call()
             call.answer = {}  # a few points need no worker
@@ -144,11 +155,12 @@ class Logic:
             raise InputError("This result's inverse transform has been deleted; register again to carry voxels back.")
         else:
             if reading.is_a(node, reading.SEGMENTATION) or reading.is_a(node, reading.LABEL_MAP):
-                labels = writing.LabelCopy(node, role, (registration.forward if inverse else registration.inverse).grid)
-            item = labels.labels if labels else reading.volume(node, role)
+                scan = (registration.forward if inverse else registration.inverse).grid
+                labels = writing.LabelCopy(node, role, scan, later)
+            item = labels.labels if labels else reading.volume(node, role, later)
             options = {"settings": result.settings, "inverse": inverse, "device": device}
             options["kind"] = "labels" if labels else kind
-            call = self.worker.submit("carry", {"registration": registration, "item": item, **options})
+            call = self._submit("carry", {"registration": registration, "item": item, **options}, later)
 
         def add_nodes(answer: dict[str, Any]) -> Node:
             if markups:
@@ -163,6 +175,9 @@ class Logic:
                 return result.add_warped("carried", warped, node)
 
         return Job(self.worker, call, inputs, add_nodes, on_progress)
+
+    def _submit(self, task: str, request: dict[str, Any], later: Resampling) -> Call:
+        return self.worker.submit(task, later.detached(request), None if later.done else later.advance)
 
 
 def _listed(nodes: Node | Sequence[Node] | None) -> list[Node]:

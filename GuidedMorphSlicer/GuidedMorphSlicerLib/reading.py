@@ -1,7 +1,7 @@
 """Nodes as the engine's types, placed where Slicer displays them. Nothing here changes a node.
 
 Voxels may be views of a node's own memory: send them to the worker before the scene can change. `role` names the
-input in messages, since a node's name can identify a patient.
+input in messages, since a node's name can identify a patient. Resampling is left to `later`, if that is given.
 """
 
 from typing import Any
@@ -16,6 +16,7 @@ from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.resampling import Resampling
 from GuidedMorphSlicerLib.vtk_bridge import Node, VtkImage, VtkTransform
 
 VOLUME = "vtkMRMLScalarVolumeNode"  # label maps too
@@ -56,7 +57,7 @@ def is_under(node: Node, transform_node: Node) -> bool:
     return parent is not None and (parent is transform_node or is_under(parent, transform_node))
 
 
-def volume(node: Node, role: str, *, is_labels: bool = False) -> Volume:
+def volume(node: Node, role: str, later: Resampling | None = None, *, is_labels: bool = False) -> Volume:
     require(node, role, VOLUME)
     image = node.GetImageData()
     if bridge.is_empty(image):
@@ -65,14 +66,14 @@ def volume(node: Node, role: str, *, is_labels: bool = False) -> Volume:
         raise InputError(f"The {role} is a colour or vector image; convert it with Vector to Scalar Volume first.")
     whole = Grid((), bridge.matrix_from(node.GetIJKToRASMatrix))
     grid = whole.parallel(image.GetExtent()[::2], image.GetDimensions())
-    return _in_world(Volume(bridge.voxels_of(image), grid), node, role, is_labels or is_a(node, LABEL_MAP))
+    return _in_world(Volume(bridge.voxels_of(image), grid), node, role, is_labels or is_a(node, LABEL_MAP), later)
 
 
-def labels(node: Node, role: str, scan: Grid) -> Segmentation | Volume:
+def labels(node: Node, role: str, scan: Grid, later: Resampling | None = None) -> Segmentation | Volume:
     """`scan` gives voxels to a segmentation that has only surfaces."""
     require(node, role, SEGMENTATION, VOLUME)
     if is_a(node, VOLUME):
-        return volume(node, role, is_labels=True)
+        return volume(node, role, later, is_labels=True)
     segmentation = _with_labelmaps(node, role, scan)
     segments = []
     for segment_id in segmentation.GetSegmentIDs():
@@ -83,14 +84,16 @@ def labels(node: Node, role: str, scan: Grid) -> Segmentation | Volume:
         segmentation.GetLayerDataObject(layer, BINARY_LABELMAP)
         for layer in range(segmentation.GetNumberOfLayers(BINARY_LABELMAP))
     ]
-    layers = tuple(_in_world(layer, node, role, is_labels=True) for layer in _on_one_grid(images, scan))
+    layers = tuple(_in_world(layer, node, role, is_labels=True, later=later) for layer in _on_one_grid(images, scan))
     return Segmentation(layers, tuple(segments))
 
 
-def mask(source: Node | tuple[Node, str], role: str, scan: Grid) -> Segmentation | Volume:
+def mask(
+    source: Node | tuple[Node, str], role: str, scan: Grid, later: Resampling | None = None
+) -> Segmentation | Volume:
     """A whole volume or segmentation, or one segment: (segmentation node, segment ID)."""
     if not isinstance(source, tuple):
-        return labels(source, role, scan)
+        return labels(source, role, scan, later)
     node, segment_id = source
     require(node, role, SEGMENTATION)
     found = labels(node, role, scan)
@@ -127,18 +130,17 @@ def initial_ras(node: Node, moving: Node) -> Array:
     return matrix
 
 
-def _in_world(local: Volume, node: Node, role: str, is_labels: bool) -> Volume:
+def _in_world(local: Volume, node: Node, role: str, is_labels: bool, later: Resampling | None) -> Volume:
     transform = to_world(node)
     if (matrix := bridge.matrix_if_linear(transform)) is not None:
         if not abs(np.linalg.det(matrix)) > 1e-9:
             raise InputError(f"The parent transform of the {role} flattens it; correct or remove that transform.")
         return Volume(local.values, local.grid.moved(matrix))
-    image = bridge.oriented_image(local)
-    background = [0.0 if is_labels else image.GetScalarRange()[0]] * 4
-    slicer.vtkOrientedImageDataResample.TransformOrientedImage(
-        image, transform, False, False, not is_labels, background
-    )
-    return Volume(bridge.voxels_of(image), bridge.grid_of(image))
+    resampling = later or Resampling()
+    found = resampling.add(local, transform, is_labels)
+    if not later:
+        resampling.finish()
+    return found
 
 
 def _with_labelmaps(node: Node, role: str, scan: Grid) -> Any:

@@ -11,7 +11,7 @@ import sys
 import tempfile
 import weakref
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -121,9 +121,11 @@ class Worker:
     def __init__(self, command: Sequence[str] | None = None) -> None:
         self.ready: dict[str, str] | None = None  # once warm: the `torch` version, `device` and `engine` folder
         self.failure: WorkerError | None = None  # why the last process ended, until another is started
+        self.had_loaded = False  # whether that process got as far as being ready
         self._command = command
         self._process: _Process | None = None
         self._call: Call | None = None
+        self._unsent: tuple[str, dict[str, Any], Callable[[], bool]] | None = None
 
     def warm(self) -> None:
         """Start the process unless it is running, and return at once."""
@@ -137,23 +139,19 @@ class Worker:
         self._end_process = weakref.finalize(self, self._process.end)  # also runs when Python exits
         self.failure = None
 
-    def submit(self, task: str, request: dict[str, Any]) -> Call:
+    def submit(self, task: str, request: dict[str, Any], prepare: Callable[[], bool] | None = None) -> Call:
+        """With `prepare`, each poll calls that until it is true, and only then is the request sent."""
         self.warm()
-        assert self._process
         if self._call:
             raise WorkerError(_BUSY)
-        folder = self._process.folder / "job"
-        try:
-            folder.mkdir(exist_ok=True)
-            wire.write(folder / "request.json", request)
-        except BaseException as error:
-            shutil.rmtree(folder, ignore_errors=True)
-            if isinstance(error, OSError):
-                raise WorkerError(_NO_DISK, repr(error)) from None
-            raise
-        self._call = Call()
-        self._process.send(task=task, folder=folder.name)
-        return self._call
+        call = Call()
+        if prepare:
+            call.progress.append(("prepare", 0.0))
+            self._unsent = task, request, prepare
+        else:
+            self._send(task, request)
+        self._call = call
+        return call
 
     def poll(self) -> None:
         """Take in what the process has said, without waiting for more."""
@@ -173,9 +171,17 @@ class Worker:
                 self._advance(self._call, event, process.folder / "job")
         if not was_alive:
             self._fail(WorkerError(_DIED, process.last_words()))
+        elif self._unsent and self._unsent[2]():
+            (task, request, _), self._unsent = self._unsent, None
+            try:
+                self._send(task, request)
+            except WorkerError as error:
+                self._fail(error)
 
     def cancel(self, call: Call) -> None:
         """End the call now. A solve cannot be interrupted, so its process is replaced."""
+        if call is self._call and self._unsent:
+            self._call = self._unsent = None  # the process has not heard of it
         self.poll()
         if call is self._call:
             self.close()
@@ -188,7 +194,20 @@ class Worker:
             call.error = Cancelled("The job was cancelled.")
         if self._process:
             self._end_process()
-        self._process = self.ready = None
+        self._process = self.ready = self._unsent = None
+
+    def _send(self, task: str, request: dict[str, Any]) -> None:
+        assert self._process
+        folder = self._process.folder / "job"
+        try:
+            folder.mkdir(exist_ok=True)
+            wire.write(folder / "request.json", request)
+        except BaseException as error:
+            shutil.rmtree(folder, ignore_errors=True)
+            if isinstance(error, OSError):
+                raise WorkerError(_NO_DISK, repr(error)) from None
+            raise
+        self._process.send(task=task, folder=folder.name)
 
     def _advance(self, call: Call, event: dict[str, Any], folder: Path) -> None:
         if "step" in event:
@@ -207,7 +226,7 @@ class Worker:
 
     def _fail(self, error: WorkerError) -> None:
         """A process that has failed is not trusted with another call."""
-        self.failure = error
+        self.failure, self.had_loaded = error, self.ready is not None
         if self._call:
             self._call.error = error
         self.close()

@@ -74,7 +74,9 @@ def _serve(
 
 def load_tasks() -> Any:
     from guidedmorph.threads import import_numpy_on_one_thread
+    from GuidedMorphSlicerLib import install_folder
 
+    install_folder.activate()
     import_numpy_on_one_thread()
     from GuidedMorphSlicerLib import tasks
 

@@ -11,6 +11,7 @@ from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.volume import Segmentation, Volume
 from GuidedMorphSlicerLib import reading
 from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.resampling import Resampling
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene, VtkTransform
 
 
@@ -70,9 +71,9 @@ def volume_node(volume: Volume, source: Node) -> Node:
 class LabelCopy:
     """The labels of a segmentation or label map as they are now, and the node that they become once warped."""
 
-    def __init__(self, source: Node, role: str, scan: Grid) -> None:
+    def __init__(self, source: Node, role: str, scan: Grid, later: Resampling) -> None:
         self.source = source
-        self.labels = reading.labels(source, role, scan)
+        self.labels = reading.labels(source, role, scan, later)
         self._descriptions: dict[str, Any] = {}  # by segment ID: name, colour and terminology
         if reading.is_a(source, reading.SEGMENTATION):
             for segment_id in source.GetSegmentation().GetSegmentIDs():

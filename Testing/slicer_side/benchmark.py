@@ -1,58 +1,98 @@
-"""How long the console blocks its caller, and what a result adds to a saved scene, on a 256x256x128 phantom."""
+"""Times the panel, offscreen: python Testing/slicer_side/benchmark.py [CASE] [--bend]"""
 
+import argparse
+import statistics
 import sys
 import tempfile
 import time
 import zipfile
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "GuidedMorphSlicer"))
+sys.path[:0] = [str(Path(__file__).parents[2] / folder) for folder in ("GuidedMorphSlicer", "Testing/panel")]
 
+import pytest
 import scenes
-
-from guidedmorph.phantom import breast_pair, scan_grid
-from GuidedMorphSlicer import GuidedMorphSlicerLogic
+from desktop import Desktop
 
 
 def timed(action):
     began = time.perf_counter()
-    value = action()
-    return value, time.perf_counter() - began
+    action()
+    return time.perf_counter() - began
 
 
-def main(folder):
-    logic, scene = GuidedMorphSlicerLogic(), scenes.new_scene(folder / "cache")
-    logic.warm()
-    pair = breast_pair(fixed_grid=scan_grid((256, 256, 128)))
-    scans = scenes.add_scans(scene, pair)
-    masks = {"dense": ((1, 1, 0), pair.moving_dense.values > 0)}
-    labels = scenes.add_segmentation(scene, masks, pair.moving.grid.ijk_to_ras)
+def add_case(scene, case):
+    """The two scans, and the prior scan's dense tissue as a segmentation."""
+    from guidedmorph import inputs, phantom  # not before the panel has opened, which would flatter it
+
+    if case:
+        volumes = [inputs.as_image(case / f"{name}.nrrd", name) for name in ("fixed", "moving", "moving_dense")]
+    else:
+        pair = phantom.breast_pair(fixed_grid=phantom.scan_grid((256, 256, 128)))
+        volumes = pair.fixed, pair.moving, pair.moving_dense
+    fixed, moving, dense = volumes
+    print("voxels:", *fixed.grid.size)
+    scans = [
+        scenes.add_volume(scene, volume.values, volume.grid.ijk_to_ras, name)
+        for name, volume in (("current", fixed), ("prior", moving))
+    ]
     for scan in scans:
         scan.CreateDefaultDisplayNodes()
-    while not (logic.worker.ready or logic.worker.failure):
-        time.sleep(0.05)
-        logic.worker.poll()
+    return scans, scenes.add_segmentation(scene, {"dense": ((1, 1, 0), dense.values > 0)}, dense.grid.ijk_to_ras)
 
-    job, start_s = timed(lambda: logic.start(*scans, labels=labels))
-    polls = [timed(job.poll)]
-    while not polls[-1][0]:
-        time.sleep(0.02)
-        polls.append(timed(job.poll))
-    _, result_s = timed(job.result)
-    job = logic.start(*scans)
-    while job.step != "stage1" and not job.poll():
-        time.sleep(0.02)
-    _, cancel_s = timed(job.cancel)
-    print(f"start {start_s:.3f} s, longest poll {max(seconds for _, seconds in polls):.3f} s")
-    print(f"result {result_s:.3f} s, cancel {cancel_s:.3f} s")
 
-    scene.WriteToMRB(str(folder / "scene.mrb"))
+def draw(panel, scroll_mm=0):
+    if scroll_mm:
+        panel.screen.scroll("Red", scroll_mm)
+    for view in ("Red", "Yellow"):
+        panel.screen.logics[view].GetImageDataConnection().GetProducer().Update()
+
+
+def time_registering(panel, repeats):
+    panel.until(lambda: panel.logic.worker.ready)
+    panel.longest_block_s = 0
+    seconds = [timed(lambda: (panel.register(), panel.settle(lambda: draw(panel)))) for _ in range(repeats)]
+    print("click to overlay:", *[f"{each:.2f}" for each in seconds], f"s; longest block {panel.longest_block_s:.3f} s")
+
+
+def time_reviewing(panel):
+    for mode in [panel["modeChoice"].itemText(index) for index in range(1, panel["modeChoice"].count())]:
+        switch_s = timed(lambda mode=mode: (panel.choose(modeChoice=mode), draw(panel)))
+        step_s = statistics.median(timed(lambda step=step: draw(panel, step)) for step in (2, 2, 2, -2, -2, -2))
+        print(f"{mode}: switch {switch_s:.3f} s, scroll {1000 * step_s:.0f} ms a slice")
+
+
+def main(folder, options):
+    panel = Desktop(pytest.MonkeyPatch(), folder, view_size=(700, 700))
+    sys.excepthook = sys.__excepthook__
+    print(f"opening: {timed(panel.open):.3f} s")
+    scans, labels = add_case(panel.scene, options.case)
+    panel.unfold()
+    panel.choose(fixedSelector=scans[0], movingSelector=scans[1], labelsSelector=None if options.case else labels)
+    if options.bend:
+        scans[1].SetAndObserveTransformNodeID(scenes.add_bend(panel.scene).GetID())
+    time_registering(panel, options.repeats)
+    time_reviewing(panel)
+
+    panel.scene.WriteToMRB(str(folder / "scene.mrb"))
     with zipfile.ZipFile(folder / "scene.mrb") as bundle:
         for entry in bundle.infolist():
-            if entry.filename.endswith((".h5", "/prior.nrrd")):
+            if entry.filename.endswith(("transform.h5", "/prior.nrrd")):
                 print(f"{Path(entry.filename).name}: {entry.compress_size / 1e6:.1f} MB")
+
+    panel.click("registerButton")
+    panel.until(lambda: panel.text("progressText").startswith(("Deforming", "Applying")))
+    print(f"cancel: {timed(lambda: panel.click('cancelButton')):.3f} s")
+    panel.quit()
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add(
+        "case", nargs="?", type=Path, help="a folder with fixed, moving and moving_dense.nrrd; or a 256x256x128 phantom"
+    )
+    add("--bend", action="store_true", help="put the prior scan under a grid transform")
+    add("--repeats", type=int, default=1)
     with tempfile.TemporaryDirectory() as name:
-        main(Path(name))
+        main(Path(name), parser.parse_args())

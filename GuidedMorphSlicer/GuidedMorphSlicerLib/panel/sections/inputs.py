@@ -1,0 +1,29 @@
+"""Masks, guidance, labels and the initial transform."""
+
+from GuidedMorphSlicerLib.panel.session import Section
+
+SELECTORS = {
+    "fixed_mask": "fixedMaskSelector",
+    "moving_mask": "movingMaskSelector",
+    "fixed_guidance": "fixedGuidanceSelector",
+    "moving_guidance": "movingGuidanceSelector",
+    "labels": "labelsSelector",
+    "fixed_labels": "fixedLabelsSelector",
+    "initial": "initialSelector",
+}
+
+
+class Inputs(Section):
+    message_label = "scansMessage"
+
+    def connect(self) -> None:
+        for role, name in SELECTORS.items():
+            self.on_node(name, role)
+
+    def refresh(self) -> None:
+        for role, name in SELECTORS.items():
+            self.view.show(name, self.state.node(role))
+        self.view.disable("inputsBox", self.session.why_busy or self.session.why_no_scans)
+
+    def options(self) -> dict[str, object]:
+        return {role: node for role in SELECTORS if (node := self.state.node(role))}

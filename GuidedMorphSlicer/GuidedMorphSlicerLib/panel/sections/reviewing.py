@@ -1,0 +1,98 @@
+"""The overlay in the slice views, and its controls."""
+
+from GuidedMorphSlicerLib.panel import words
+from GuidedMorphSlicerLib.panel.session import Section
+from GuidedMorphSlicerLib.review import MODES, STAGES, Review
+from GuidedMorphSlicerLib.vtk_bridge import Node
+
+_OFF = "off"
+_FIRST_MODE = "fusion"
+_FLICKER_MS = 500
+
+
+class Reviewing(Section):
+    message_label = "reviewMessage"
+
+    def connect(self) -> None:
+        self._review: Review | None = None  # the scene's open review, which the console may have of another result
+        self._result: Node | None = None
+        self._flicker = self.view.timer(_FLICKER_MS, self._flick)
+        self.on("modeChoice", self._show)
+        self.on("stageChoice", lambda stage: self.open().set_stage(stage))
+        self.on("fadeSlider", self._fade)
+        self.on("followBox", lambda follow: self.open().follow_clicks(follow))
+
+    @property
+    def review(self) -> Review | None:
+        """The open review of the panel's result."""
+        review = self._review
+        return review if review and review.is_open and review.node is self.state.node("result") else None
+
+    def open(self) -> Review:
+        review = self.review or Review(self.logic, self.state.node("result"))
+        self._adopt(review)
+        return review
+
+    def close(self) -> None:
+        if self._review:
+            self._review.close()
+
+    def registered(self) -> None:
+        if self.state.value("show", True):
+            self.open().show(self.state.value("mode", _FIRST_MODE))
+
+    def release(self) -> None:
+        self.close()
+        self._review = self._result = None
+
+    def refresh(self) -> None:
+        before, self._result = self._result, self.state.node("result")
+        if self._review and self._review.node is before is not self._result:
+            self.close()  # an overlay must not outlive the choice of its scans
+        if self._result and not before:
+            self.view.unfold("reviewSection")
+        try:
+            if self.session.is_shown:
+                self._adopt(Review.find(self.logic, self.session.scene))
+        finally:
+            self._fill(self.review)
+
+    def _fill(self, review: Review | None) -> None:
+        mode = review.mode if review else _OFF
+        self.view.show_choice("modeChoice", words.labelled((_OFF, *MODES), words.MODES), mode)
+        self.view.show_choice(
+            "stageChoice", words.labelled(STAGES, words.STAGES), review.stage if review else STAGES[-1]
+        )
+        self.view.show("fadeSlider", round(100 * review.fade) if review else 50)
+        self.view.show("followBox", bool(review and review.following_clicks))
+        self.view.disable("reviewBox", self.session.why_no_result)
+        self.view.show_note("reviewHint", review.notice if review else self.session.why_no_result)
+        self._flicker.run(mode == "flicker" and self.session.is_shown)
+
+    def _adopt(self, review: Review | None) -> None:
+        if review is not self._review:
+            self._review = review
+            if review:
+                review.on_change = self._changed
+            self._changed()
+
+    def _changed(self) -> None:
+        self.view.show_captions(self._review.captions() if self._review else {})
+        self.session.refresh_soon()
+
+    def _show(self, mode: str) -> None:
+        if mode == _OFF:
+            self.close()
+        else:
+            self.open().show(mode)
+            self.state.keep("mode", mode)
+
+    def _fade(self, percent: int) -> None:
+        review = self.open()
+        if review.mode != "fade":
+            review.show("fade")
+        review.set_fade(percent / 100)
+
+    def _flick(self) -> None:
+        if self._review:
+            self._review.flick()

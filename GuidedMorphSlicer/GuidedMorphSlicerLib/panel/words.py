@@ -1,0 +1,66 @@
+"""The engine's names as a radiologist reads them. A name with no entry here is shown as it is."""
+
+from collections.abc import Iterable
+
+from GuidedMorphSlicerLib.i18n import tr as _
+
+SETTINGS = {
+    "preset": {
+        "breast-visits": _("Breast MRI: compare two visits"),
+        "general": _("Other 3D scans"),
+    },
+    "stop_after": {
+        "rigid": _("Shift and turn (rigid)"),
+        "affine": _("Stretch as a whole (affine)"),
+        "stage1": _("Deform the whole organ"),
+        "stage2": _("Refine with guidance (all stages)"),
+    },
+    "similarity": {"correlation": _("Local correlation"), "squared-error": _("Squared error")},
+    "guidance": {"frangi": _("Vessels and ducts"), "mask": _("The whole organ"), "none": _("None")},
+    "label_warp": {"distance": _("Smooth outlines"), "nearest": _("Nearest voxel")},
+    "device": {"auto": _("GPU if there is one"), "cpu": _("CPU"), "cuda": _("GPU")},
+}
+
+STEPS = {
+    "load": _("Starting the engine"),
+    "prepare": _("Applying parent transforms"),
+    "read": _("Reading the scans"),
+    "mask": _("Finding the organ"),
+    "start": _("Finding a starting position"),
+    "rigid": _("Shifting and turning"),
+    "affine": _("Aligning as a whole"),
+    "stage1": _("Deforming the whole organ"),
+    "stage2": _("Refining the detail"),
+    "inverse": _("Finding the way back"),
+    "compare": _("Comparing the scans"),
+    "warp": _("Warping"),
+    "check": _("Checking the result"),
+}
+
+MODES = {
+    "off": _("Off"),
+    "side-by-side": _("Side by side"),
+    "fade": _("Fade"),
+    "flicker": _("Flicker"),
+    "checkerboard": _("Checkerboard"),
+    "fusion": _("Colour fusion"),
+    "subtraction": _("Subtraction"),
+    "jacobian": _("Volume change (Jacobian)"),
+    "grid": _("Warped grid"),
+}
+
+STAGES = {"unregistered": _("Unregistered"), "affine": _("Affine"), "deformable": _("Deformable")}
+
+VERDICTS = {
+    "good": _("Aligned. The automatic checks found no problem; confirm it in the overlay."),
+    "review": _("Aligned, but look closely before you rely on it."),
+    "failed": _("Not aligned. Do not use this result."),
+}
+
+
+def labelled(keys: Iterable[str], labels: dict[str, str]) -> dict[str, str]:
+    return {key: labels.get(key, key) for key in keys}
+
+
+def device(name: str) -> str:
+    return _("the CPU") if name == "cpu" else _("the GPU ({name})").format(name=name)
