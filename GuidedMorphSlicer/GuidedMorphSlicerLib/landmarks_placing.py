@@ -61,7 +61,9 @@ class Placement:
         return is_ours and self.interaction.GetCurrentInteractionMode() == self.interaction.Place
 
     def _index(self, side: str) -> int:
-        return self._lists[side].GetControlPointIndexByID(self._point_ids[side])
+        node = self._lists[side]
+        newest_first = reversed(range(node.GetNumberOfControlPoints()))
+        return next((index for index in newest_first if node.GetNthControlPointID(index) == self._point_ids[side]), -1)
 
     def _is_placed(self, side: str) -> bool:
         node, index = self._lists[side], self._index(side)

@@ -18,6 +18,7 @@ from GuidedMorphSlicerLib.vtk_bridge import Node
 
 Triple = tuple[float, ...]
 
+MAX_POINTS = 5000  # every row is measured again whenever a point is dragged
 _OUTSIDE = {
     "": "",
     "fixed": "Outside the current scan",
@@ -49,6 +50,8 @@ class Row:
 
 
 def as_registered(result: Result, registration: Registration, lists: tuple[Node, Node]) -> tuple[Points, Points]:
+    if max(node.GetNumberOfControlPoints() for node in lists) > MAX_POINTS:
+        raise InputError(f"A list has over {MAX_POINTS} points, too many to follow; give it to the registration.")
     fixed, moving = reading.points(lists[0], "fixed points"), reading.points(lists[1], "moving points")
     fixed_ras = _on_scan(fixed.ras, lists[0], result.fixed, registration.inverse, result.inverse, registration.forward)
     moving_ras = _on_scan(moving.ras, lists[1], result.moving, registration.forward, result.node, registration.inverse)

@@ -86,10 +86,14 @@ def test_names_that_contradict_the_order_give_no_figures(case):
 def test_the_table_follows_points_that_move_come_and_go(case):
     check, calls = case.check(), []
     check.on_change = lambda: calls.append(after(check))
+    redrawn = set()
+    for node in (check.table, check.chart.GetPlotSeriesNode().GetTableNode()):
+        node.AddObserver(vtk.vtkCommand.ModifiedEvent, lambda node, _: redrawn.add(node))
     check.moving_points.SetNthControlPointPosition(0, *(case.moving_ras[0] - (3, 0, 0)))
     check.fixed_points.AddControlPoint(case.fixed_ras[1], "D")
     check.moving_points.AddControlPoint(case.moving_ras[1], "D")
     check.fixed_points.RemoveNthControlPoint(1)
+    assert len(redrawn) == 2
     assert calls[0] == ["4.00", "2.00", "6.00"] and ["4.00", "2.00", "6.00", ""] in calls
     assert calls[-1] == ["4.00", "6.00", "2.00", ""] and column(check.table, "Note")[3] == "No partner"
     check.close()
@@ -191,6 +195,14 @@ def test_figures_that_no_longer_hold_are_taken_down(case, change, sentence):
     change(case, check)
     assert after(check) == [] and re.search(sentence, check.summary)
     assert check.chart.GetPlotSeriesNode().GetTableNode().GetNumberOfRows() == 0
+
+
+def test_a_list_past_the_limit_gives_no_figures(case, monkeypatch):
+    monkeypatch.setattr("GuidedMorphSlicerLib.landmarks_rows.MAX_POINTS", 3)
+    check = case.check()
+    assert len(check.rows) == 3
+    check.fixed_points.AddControlPoint(FAR_RAS)
+    assert after(check) == [] and "over 3 points" in check.summary
 
 
 def test_unfit_lists_are_refused_and_add_nothing(case):
