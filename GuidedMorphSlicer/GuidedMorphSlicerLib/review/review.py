@@ -143,14 +143,16 @@ class Review:
         from_fixed = _one_of(where, ("fixed", "moving", LEFT, RIGHT), "scan or view") in ("fixed", LEFT)
         if point.shape != (3,) or not np.isfinite(point).all():
             raise InputError("A position needs three finite numbers: R, A and S in millimetres.")
-        if where == RIGHT and not self._right_is_original:
+        on_warped = where == RIGHT and not self._right_is_original
+        if on_warped:
             point = bridge.mapped(scans.fixed_to_moving[self.stage], point[None])[0]
         fixed, moving = (point, scans.to_moving(point)) if from_fixed else (scans.to_fixed(point), point)
         inside = {"current": scans.fixed.contains(fixed), "prior": scans.moving.contains(moving)}
         missing = " and ".join(name for name, found in inside.items() if not found)
         self._state.finding_ras = None if missing else fixed.tolist()
         self._state.unwarped = True
-        view = self._left if from_fixed else self._right
+        stays_left = from_fixed or (on_warped and not missing)  # the view whose picture does not change stays still
+        view, point = (self._left, fixed) if stays_left else (self._right, moving)
         with self._changing():
             self._show()
             view.reach(point)
