@@ -81,4 +81,4 @@ def test_each_fault_lowers_the_verdict_and_says_why(fault, verdict, words):
 def test_good_landmarks_do_not_raise_a_verdict_and_the_worst_reason_comes_first():
     found = checked(Match(0.05, 0, 0.35, 0.35), **landmarks(0, 0))
     assert found["verdict"] == "failed"
-    assert ["covers" in reason for reason in found["reasons"]] == [True, False]
+    assert ["share only" in reason for reason in found["reasons"]] == [True, False]

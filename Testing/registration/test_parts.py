@@ -40,7 +40,7 @@ def points_in(grid, count):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_a_folded_field_is_unfolded_at_every_point_even_beyond_the_scan(seed):
-    field = faded(a_field(seed, size_mm=(3, 5, 9)[seed % 3], smooth_knots=0.8), SCAN)
+    field = faded(a_field(seed, size_mm=(5, 7, 9)[seed % 3], smooth_knots=0.8), SCAN)
     points = points_in(field.knots, 30_000)
     assert np.linalg.det(mapping(field).linearised(points)[1]).min() < 0
     assert np.linalg.det(mapping(unfolded(field)).linearised(points)[1]).min() > 0.019

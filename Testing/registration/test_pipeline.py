@@ -153,6 +153,34 @@ def test_a_mask_one_slice_thick_aligns_that_slice(a_pair, own_grid):
     assert np.linalg.norm(solution.registration.forward(tissue) - a_pair.fixed_to_moving(tissue), axis=1).mean() < 1.5
 
 
+@pytest.mark.parametrize("side", ["fixed", "moving"])
+@pytest.mark.parametrize("radius_mm", [4, 10, 18])
+def test_a_small_mask_does_not_match_by_chance(a_pair, side, radius_mm):
+    grid, centre_ras = getattr(a_pair, side).grid, getattr(a_pair, f"{side}_points").ras[0]
+    mask = Volume(np.linalg.norm(grid.voxel_centres_ras() - centre_ras, axis=-1) < radius_mm, grid)
+    solution = solve(a_pair.fixed, a_pair.moving, **{f"{side}_mask": mask})
+    assert errors_mm(solution, a_pair)[0] < 1
+    assert verdict(solution) == "good"
+
+
+def test_a_small_moving_scan_is_found_and_called_good(a_pair):
+    block = a_pair.moving.grid.parallel((55, 0, 6), (50, 50, 28))
+    solution = solve(a_pair.fixed, Volume(a_pair.moving.values[6:34, :50, 55:105], block))
+    assert np.median(errors_mm(solution, a_pair)[block.contains(a_pair.moving_points.ras)]) < 0.6
+    assert verdict(solution) == "good"
+
+
+@pytest.mark.parametrize("shift_mm", [(0, 0, 0), (3, -5, 7)])
+def test_a_shifted_round_body_is_neither_turned_nor_deformed(shift_mm):
+    grid = scan_grid((40, 48, 24), (2, 2.5, 4), (0, 15, 0))
+    ras = grid.voxel_centres_ras()
+    fixed, moving = (Volume(np.exp(-(((ras - at) / (12, 18, 14)) ** 2).sum(-1) / 2), grid) for at in (0, shift_mm))
+    points = np.random.default_rng(0).uniform(-15, 15, (200, 3))
+    found, slopes = solve(fixed, moving).registration.forward.linearised(points)
+    assert np.linalg.norm(found - points - shift_mm, axis=1).mean() < 0.2
+    assert_allclose(np.linalg.det(slopes), 1, atol=0.1)
+
+
 def test_a_mask_that_misses_its_scan_is_refused(a_small_pair):
     far = moved(a_small_pair.fixed_dense, translation((0, 0, 500)))
     with pytest.raises(InputError, match="fixed mask lies outside its scan"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Match:
-    overlap: float  # the share of the fitted region that the moving scan covers
+    overlap: float  # the share of the fitted region, or of the moving scan if that is smaller, that both have
     correlation_before: float  # of local texture in that region, as the scans lay; from -1 to 1
     correlation_after: float
     correlation_inside: float  # afterwards, away from the skin and from air

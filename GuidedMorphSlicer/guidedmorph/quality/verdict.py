@@ -64,7 +64,7 @@ def _match(match: Figures) -> Iterator[Finding]:
         )
     yield (
         _at_least(overlap, LEAST_OVERLAP),
-        f"The moving scan covers only {overlap:.0%} of the fitted region; trust the result only where both scans are.",
+        f"The scans share only {overlap:.0%} of the smaller one's region; trust the result only where both scans are.",
     )
 
 

@@ -1,5 +1,7 @@
 """Rigid and affine fits. A matrix takes a fixed point to a moving point, in RAS millimetres."""
 
+from typing import Literal
+
 import numpy as np
 from torch import Tensor
 
@@ -10,7 +12,7 @@ from guidedmorph.registration.similarity import ImageTerm
 
 _OUTLIER = 1.0
 _SETTLED_VOXELS = 0.02
-_SHAPE_STIFFNESS = 20.0  # holds the shape where few voxels are compared, as in a thin mask
+_SHAPE_STIFFNESS = 20.0  # times the misfit: a strain must explain a fair part of it, and not just the aliasing
 _MOST_STRETCH = 2.0
 
 _POWERS = np.eye(4, 3, dtype=int)  # of (k, j, i) in each column of a 3x4 matrix
@@ -18,6 +20,9 @@ _ANY_CHANGE = np.eye(12)
 _TURNS = np.pad(np.cross(np.eye(3)[:, None], np.eye(3)), [(0, 0), (0, 0), (0, 1)]).reshape(3, 12).T
 _RIGID_CHANGE = np.hstack([_TURNS, _ANY_CHANGE[:, 3::4]])
 _STRAIN = np.eye(12) - _RIGID_CHANGE @ np.linalg.pinv(_RIGID_CHANGE)
+
+Model = Literal["shift", "rigid", "affine"]
+_FREEDOM = {"shift": _ANY_CHANGE[:, 3::4], "rigid": _RIGID_CHANGE, "affine": _ANY_CHANGE}
 
 
 class AffineFit:
@@ -37,8 +42,8 @@ class AffineFit:
     def agreement(self, matrix_ras: Array) -> tuple[float, float]:
         return self._term.agreement(self._places(matrix_ras), self._bases)
 
-    def refined(self, start_ras: Array, iterations: int, *, rigid: bool) -> Array:
-        freedom = _RIGID_CHANGE if rigid else _ANY_CHANGE
+    def refined(self, start_ras: Array, iterations: int, model: Model) -> Array:
+        freedom = _FREEDOM[model]
         change = np.eye(4)
         matrix_ras = start_ras
         for _ in range(iterations):
@@ -52,7 +57,7 @@ class AffineFit:
             normal = stiffness[:, :, k, j, i].transpose(0, 2, 1, 3).reshape(12, 12)
             gradient = pull[:, *_POWERS.T].ravel()
             strain = (change[:3, :3].T @ change[:3, :3] - np.eye(3)) / 2
-            hold = _SHAPE_STIFFNESS * weight[0, 0, 0] ** 0.5
+            hold = _SHAPE_STIFFNESS * float(sums.misfit[0, 0, 0])
             gradient = gradient + hold * np.pad(strain, [(0, 0), (0, 1)]).ravel()
             damping = 1e-4 * np.trace(normal[3::4, 3::4]) * np.tile(self._reach_mm**2, 3) + 1e-9
             normal = freedom.T @ (normal + hold * _STRAIN + np.diag(damping)) @ freedom
@@ -60,7 +65,7 @@ class AffineFit:
             moved_voxels = (np.abs(step) @ self._reach_mm).max() / self._term.fixed.grid.spacing_mm.min()
             changed = change @ (np.eye(4) + np.pad(step / max(1, moved_voxels / 3), [(0, 1), (0, 0)]))
             left, stretch, right = np.linalg.svd(changed[:3, :3])
-            if rigid:
+            if model != "affine":
                 changed[:3, :3] = left @ right
             elif np.abs(np.log(stretch)).max() > np.log(_MOST_STRETCH):
                 break

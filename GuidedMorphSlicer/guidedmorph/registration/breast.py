@@ -12,6 +12,7 @@ _ACROSS_MM = (100.0, 75.0)
 _HEAD_TO_FOOT_MM = (600.0, 120.0)
 _AIR_MM = 22.0  # kept before the skin, where the other scan's skin may lie
 _WALL_MM = 14.0  # from the skin over the chest to the ribs
+_BRIGHTEST_AIR = 0.2
 _LEAST_BREAST_MM = 15.0
 
 
@@ -30,10 +31,13 @@ def breast_weight(image: Image) -> Image | None:
         height_mm = height_mm.flip(0)
 
     foremost = values[..., height_mm >= 0.96 * height_mm.max()]
-    body = values > 1.5 * foremost.quantile(0.6) + 0.05
+    air = foremost.quantile(0.6)
+    body = values > 1.5 * air + 0.05
     skin_mm = torch.where(body, height_mm, -torch.inf).amax(2)
     has_body = body.sum(2) * spacing_mm[front] > 20
-    if not has_body.any():
+    # A patient has air in front, and goes on past the top or the bottom of the scan.
+    end = max(1, has_body.shape[1] // 10)
+    if air > _BRIGHTEST_AIR or not (has_body[:, :end].any() or has_body[:, -end:].any()):
         return None
 
     def swept(surface: Tensor) -> Tensor:
@@ -51,7 +55,7 @@ def breast_weight(image: Image) -> Image | None:
     fade = ((height_mm - wall_mm[..., None]) / (5 + min(0.3 * breast_mm, 25)) + 1).clamp(0, 1)
     window = [2 * round(_AIR_MM / spacing_mm[axis]) + 1 for axis in (across, up)]
     front_mm = max_pool2d(skin_mm[None], window, 1, [size // 2 for size in window])[0] + _AIR_MM
-    weight = fade**2 * (height_mm <= front_mm[..., None])
+    weight = fade * (height_mm <= front_mm[..., None])
     return Image(weight.permute(*np.argsort([across, up, front]).tolist()).contiguous(), image.grid)
 
 

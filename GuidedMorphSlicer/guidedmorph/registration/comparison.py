@@ -8,71 +8,80 @@ from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array, apply_matrix
 from guidedmorph.registration.breast import breast_weight
 from guidedmorph.registration.pair import Pair
-from guidedmorph.registration.region import block_around, mask_share, widened
+from guidedmorph.registration.region import Region, mask_share, widened
 from guidedmorph.registration.scan import Image, Scan
 from guidedmorph.registration.similarity import ImageTerm
 
 _USUAL_ORGAN_MM = 140.0
-_MOST_VOLUME_MM3 = 6e7  # past this, about a whole trunk, every level grows so that the voxels do not multiply
+_TRUNK_MM, _WIDEST_SEARCH_MM = 390.0, 800.0  # sides of a cube of the scan's volume
 _MASK_VOXEL_MM = 2.0
 _BREAST_VOXEL_MM = 4.5
-_CONTEXT_MM = 12.0  # kept round a user's mask, for the local mean and contrast
+_CONTEXT_MM = 12.0  # round a user's mask, in which the field may settle
+_LEAST_VOXELS = 300
 _REACH_MM = 30.0  # how far tissue may lie from where the affine puts it
 _SHADING_MM = 25.0
 _INTENSITY_GAIN = 5.0  # makes an edge's intensity about as large as its texture, so both suit the same penalties
 
 
 class Comparison:
-    """`scale` multiplies every length of a preset, and `weight` says how much each fixed voxel drives the fit."""
+    """`scale` multiplies every length of a preset."""
 
     def __init__(self, pair: Pair, finds_breast: bool, device: torch.device) -> None:
         self.device = device
         self.fixed, self.moving = Scan(pair.fixed, device), Scan(pair.moving, device)
-        self.scale = min(_scale(pair.fixed.grid), _scale(pair.moving.grid))
+        self.scale = _scale(pair.fixed.grid, pair.moving.grid)
         # Thick slices have detail within them, so a scan's resolution is its middle spacing.
         self.finest_mm = max(float(np.median(scan.grid.spacing_mm)) for scan in (self.fixed, self.moving))
-        mask_mm = _MASK_VOXEL_MM * self.scale
-        self.fixed_mask = pair.fixed_mask and mask_share(
-            pair.fixed_mask, "fixed mask", self.fixed.grid, mask_mm, device
+        self._fixed_mask, self._moving_mask = (
+            mask_share(mask, name, scan.grid, _MASK_VOXEL_MM * self.scale, device) if mask else None
+            for mask, name, scan in (
+                (pair.fixed_mask, "fixed mask", self.fixed),
+                (pair.moving_mask, "moving mask", self.moving),
+            )
         )
-        self.moving_mask = pair.moving_mask and mask_share(
-            pair.moving_mask, "moving mask", self.moving.grid, mask_mm, device
-        )
-        self.moving_block = self.moving.grid
-        if self.fixed_mask:
-            self._weigh(widened(self.fixed_mask), _CONTEXT_MM * self.scale)
-        else:
-            coarse = self.fixed.level(_BREAST_VOXEL_MM * self.scale)
-            breast = breast_weight(coarse) if finds_breast and not self.moving_mask else None
-            self._weigh(breast or Image(torch.ones_like(coarse.values), coarse.grid), 0)
+        self._affine_ras: Array | None = None
+        coarse = self.fixed.level(_BREAST_VOXEL_MM * self.scale)
+        everything = Image(torch.ones_like(coarse.values), coarse.grid)
+        self.automatic = Region.of((breast_weight(coarse) if finds_breast else None) or everything, self.fixed.grid)
+        self._masked: Region | None = None
+        if self._fixed_mask:
+            self._use_mask(self._fixed_mask)
+        elif self._moving_mask:
+            self._masked = Region.of(everything, self.fixed.grid, 0, self._moving_mask)
 
     def narrow(self, affine_ras: Array) -> None:
-        """Leave out what this affine puts far from the fitted region, which a moving mask can now define."""
-        if self.moving_mask and not self.fixed_mask:
-            grid = self.weight.grid
-            carried = Image(widened(self.moving_mask).on_any(grid.moved(affine_ras)), grid)
+        """From now on, leave out what this affine puts far from the region, which a moving mask can now define."""
+        self._affine_ras = affine_ras
+        reach = self._with_reach(self.moving.grid).moved(np.linalg.inv(affine_ras))
+        weight = self.automatic.weight
+        seen = weight.values * Image(weight.values.new_ones(reach.shape), reach).on_any(weight.grid)
+        if seen.max() > 0.5:
+            self.automatic = Region.of(Image(seen, weight.grid), self.fixed.grid)
+        if self._moving_mask and not self._fixed_mask:
+            grid = self.fixed.grid.coarsened(_MASK_VOXEL_MM * self.scale)
+            carried = Image(self._moving_mask.on_any(grid.moved(affine_ras)), grid)
             if carried.values.max() > 0.1:
-                self._weigh(widened(carried.blurred(grid, _CONTEXT_MM * self.scale / 2)), 0)
-        reach = self.block.covering(self.block.corners_ras, _REACH_MM * self.scale / 3, beyond=3)
-        block = self.moving.grid.cropped_around(apply_matrix(affine_ras, reach.corners_ras))
-        self.moving_block = block if block.size.min() >= 4 else self.moving.grid
+                self._use_mask(carried.blurred(grid, _CONTEXT_MM * self.scale / 2))
+
+    def region(self, voxel_mm: float) -> Region:
+        """The user's masks, unless they hold so few voxels of this size that they would match by chance."""
+        is_enough = self._masked and self._masked.volume_mm3 > _LEAST_VOXELS * voxel_mm**3
+        return self._masked if self._masked and is_enough else self.automatic
 
     def voxel_mm(self, preset_mm: float) -> float:
         return max(preset_mm * self.scale, self.finest_mm)
 
-    def levels(self, voxel_mm: float) -> tuple[Image, Image]:
-        return self.fixed.level(voxel_mm, self.block), self.moving.level(voxel_mm, self.moving_block)
+    def correlation(self, voxel_mm: float, region: Region, *, whole_moving: bool = False) -> ImageTerm:
+        fixed = self._texture(self.fixed, voxel_mm, region.block)
+        moving = self._texture(self.moving, voxel_mm, None if whole_moving else self._within_reach(region))
+        return self.term(fixed, moving, region)
 
-    def texture(self, image: Image) -> Image:
-        """Fine levels need a narrow window, to follow uptake; coarse ones a wide one, to capture large motion."""
-        voxel_mm = 2 * image.blur_mm
-        return image.textured(2.1 * voxel_mm * (voxel_mm / (3 * self.scale)) ** 0.35)
-
-    def correlation(self, fixed: Image, moving: Image) -> ImageTerm:
-        return self.term(self.texture(fixed), self.texture(moving))
-
-    def squared_error(self, fixed: Image, moving: Image, affine_ras: Array) -> ImageTerm:
+    def squared_error(self, voxel_mm: float, region: Region, affine_ras: Array) -> ImageTerm:
         """MR intensities have no unit and follow the coil, so the fixed scan takes the moving one's broad shading."""
+        fixed, moving = (
+            self.fixed.level(voxel_mm, region.block),
+            self.moving.level(voxel_mm, self._within_reach(region)),
+        )
         carried = fixed.grid.moved(affine_ras)
         both_known = fixed.known_share().values * moving.known_share().on_any(carried)
         blur = Blur(fixed.grid, fixed.grid, _SHADING_MM * self.scale, self.device)
@@ -80,21 +89,40 @@ class Comparison:
         return self.term(
             Image(fixed.values * gain.clamp_(0.2, 5) * _INTENSITY_GAIN, fixed.grid, fixed.known),
             Image(moving.values * _INTENSITY_GAIN, moving.grid, moving.known),
+            region,
         )
 
-    def term(self, fixed: Image, moving: Image) -> ImageTerm:
-        """Compares two images, on the scans' axes, within the masks."""
-        if self.moving_mask:
-            allowed = widened(Image(self.moving_mask.on_parallel(moving.grid), moving.grid)).values
+    def term(self, fixed: Image, moving: Image, region: Region) -> ImageTerm:
+        """Compares two images, on the scans' axes, within the region."""
+        if region.moving_mask:
+            allowed = widened(Image(region.moving_mask.on_parallel(moving.grid), moving.grid)).values
             moving = Image(moving.values, moving.grid, allowed * moving.known_share().values)
-        return ImageTerm(fixed, moving, self.weight.on_parallel(fixed.grid))
+        return ImageTerm(fixed, moving, region.weight.on_parallel(fixed.grid))
 
-    def _weigh(self, weight: Image, margin_mm: float) -> None:
-        self.weight = weight
-        block = block_around(weight, self.fixed.grid, margin_mm)
-        self.block = block if block.size.min() >= 4 else self.fixed.grid
+    def _texture(self, scan: Scan, voxel_mm: float, block: Grid | None) -> Image:
+        # Fine levels need a narrow window, to follow uptake; coarse ones a wide one, to capture large motion.
+        window_voxels = 2.1 * (voxel_mm / (3 * self.scale)) ** 0.35
+        # The border keeps the block's edge from showing in the texture.
+        texture = scan.level(voxel_mm, block, round(3 * window_voxels)).textured(window_voxels * voxel_mm)
+        return texture.cropped(scan.level_grid(voxel_mm, block))
+
+    def _within_reach(self, region: Region) -> Grid | None:
+        if self._affine_ras is None:
+            return None
+        reach = self._with_reach(region.block)
+        return self.moving.grid.cropped_around(apply_matrix(self._affine_ras, reach.corners_ras))
+
+    def _with_reach(self, grid: Grid) -> Grid:
+        return grid.covering(grid.corners_ras, _REACH_MM * self.scale / 3, beyond=3)
+
+    def _use_mask(self, share: Image) -> None:
+        margin_mm, grid = _CONTEXT_MM * self.scale, self.automatic.weight.grid
+        self._masked = Region.of(widened(share), self.fixed.grid, margin_mm, self._moving_mask)
+        around = widened(share.blurred(grid, margin_mm)).values
+        self.automatic = Region.of(Image(torch.maximum(self.automatic.weight.values, around), grid), self.fixed.grid)
 
 
-def _scale(grid: Grid) -> float:
-    volume_mm3 = float(grid.extent_mm.prod())
-    return max(min(volume_mm3 ** (1 / 3) / _USUAL_ORGAN_MM, 1.0), (volume_mm3 / _MOST_VOLUME_MM3) ** (1 / 3))
+def _scale(*grids: Grid) -> float:
+    """Small for a small body, but never so small that the larger scan's voxels multiply."""
+    small_mm, large_mm = sorted(float(grid.extent_mm.prod()) ** (1 / 3) for grid in grids)
+    return max(min(small_mm / _USUAL_ORGAN_MM, 1.0), small_mm / _TRUNK_MM, large_mm / _WIDEST_SEARCH_MM)

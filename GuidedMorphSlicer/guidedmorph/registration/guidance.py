@@ -39,11 +39,13 @@ def user_guidance(pair: Pair, comparison: Comparison, settings: Settings) -> Gui
     )
 
 
-def automatic_guidance(fixed: Image, comparison: Comparison, settings: Settings) -> Guidance:
-    """From the fixed scan at stage 2's first level."""
+def automatic_guidance(comparison: Comparison, voxel_mm: float, settings: Settings) -> Guidance:
+    """From the fixed scan alone."""
     if settings.guidance == "none":
         return Guidance(None)
-    weight = comparison.weight.on_parallel(fixed.grid)
+    region = comparison.region(voxel_mm)
+    fixed = comparison.fixed.level(voxel_mm, region.block)
+    weight = region.weight.on_parallel(fixed.grid)
     if settings.guidance == "mask":
         return Guidance(Image(weight * (fixed.values > 0.05), fixed.grid))
     response = vesselness(fixed, _RIDGE_CURVATURE / comparison.scale**2)

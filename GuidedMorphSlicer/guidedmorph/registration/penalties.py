@@ -14,6 +14,7 @@ from guidedmorph.registration.field import cofactors, derivatives, with_identity
 _TENSION_PER_MM2 = 1e-4  # so that a straight continuation into empty space costs a little
 _YIELD_CURVATURE_PER_MM = 0.03  # past this, bending costs linearly, which lets organs slide
 _YIELD_LOG_VOLUME = 0.15  # but not where volume changes locally by this much: that is how a tumour gets squashed
+_SPRING_PER_MM2, _SLACK_MM = 0.002, 1.5
 _NEAR_MM, _BROAD_MM = 10.0, 20.0
 _USUAL_LOG_VOLUME, _LEAST_LOG_VOLUME = 0.1, 0.03  # spreads of local volume change
 _MISMATCH = 0.14  # the mean squared residual at which volume stiffness doubles
@@ -61,7 +62,7 @@ class Lattice:
 
 
 class Penalties:
-    """Both penalties, linearised about one field."""
+    """The penalties, linearised about one field."""
 
     def __init__(self, lattice: Lattice, shift_mm: Tensor, evidence: Tensor, misfit: Tensor) -> None:
         """`evidence` is how firmly the images hold each knot, and `misfit` their mean squared residual round it."""
@@ -85,17 +86,25 @@ class Penalties:
         bent = lattice.next_door(curvature.square().sum(0)) * (stiffness.scale / _YIELD_CURVATURE_PER_MM) ** 2
         bent /= (1 + lattice.near(local**2) / _YIELD_LOG_VOLUME**2) ** 2
         self._bending_weight = stiffness.bending_mm2 * (1 + bent).rsqrt()
+        # Turning a round body costs no bending, so a field that is small everywhere is also held to the affine.
+        moved = (evidence * shift_mm.square().sum(0)).sum() / (evidence.sum() + 1e-9) / stiffness.scale**2
+        self._spring = _SPRING_PER_MM2 / stiffness.scale**2 / (1 + moved / _SLACK_MM**2) ** 2
         self.gradient = self._force(curvature, volume_weight * local + stiffness.barrier * extreme)
+        self.gradient.addcmul_(shift_mm, self._spring)
 
     def resisting(self, step_mm: Tensor) -> Tensor:
         """The Gauss-Newton Hessian times a step."""
         swelling = derivatives(step_mm, self._lattice.slopes).mul_(self.inverse_jacobian).sum((0, 1))
-        return self._force(self._lattice.curvature(step_mm), swelling.mul_(self._volume_weight))
+        return self._force(self._lattice.curvature(step_mm), swelling.mul_(self._volume_weight)).addcmul_(
+            step_mm, self._spring
+        )
 
     def of_modes(self) -> Tensor:
         """About what each of the lattice's modes costs."""
         curvature = self._lattice.curvature_of_modes
-        return curvature * (self._lattice.stiffness.bending_mm2 * curvature + self._usual_volume_weight / 2)
+        return (
+            curvature * (self._lattice.stiffness.bending_mm2 * curvature + self._usual_volume_weight / 2) + self._spring
+        )
 
     def _force(self, curvature: Tensor, pressure: Tensor) -> Tensor:
         force = self._lattice.curvature(curvature.mul_(self._bending_weight))

@@ -14,7 +14,7 @@ from guidedmorph.registration.guidance import user_guidance
 from guidedmorph.registration.inverse import inverse_field
 from guidedmorph.registration.pair import Pair, Solution
 from guidedmorph.registration.stages import Stages
-from guidedmorph.registration.start import fit_affine
+from guidedmorph.registration.start import FINE_MM, fit_affine
 from guidedmorph.registration.unfold import faded, unfolded
 from guidedmorph.settings import Settings
 
@@ -29,6 +29,7 @@ def solve(pair: Pair, settings: Settings, steps: Steps) -> Solution:
     comparison.narrow(affine_ras)
 
     field = back = None
+    region = comparison.region(comparison.voxel_mm(FINE_MM))
     if settings.runs("stage1"):
         stages = Stages(comparison, affine_ras, settings)
         with steps("stage1"):
@@ -36,6 +37,7 @@ def solve(pair: Pair, settings: Settings, steps: Steps) -> Solution:
         if settings.runs("stage2"):
             with steps("stage2"):
                 stages.guided(guidance)
+        region = stages.region
         with steps("inverse"):
             field = unfolded(faded(stages.field, pair.fixed.grid))
             back = unfolded(faded(inverse_field(field, affine_ras, pair.moving.grid), pair.moving.grid))
@@ -44,6 +46,6 @@ def solve(pair: Pair, settings: Settings, steps: Steps) -> Solution:
         Transform(np.linalg.inv(affine_ras), back.in_ras() if back else None, pair.moving.grid),
     )
     with steps("compare"):
-        found = match(comparison, affine_ras, field, settings.stop_after)
-    region = Volume((comparison.weight.values > 0.5).cpu().numpy(), comparison.weight.grid)
-    return Solution(registration, region, found, str(device))
+        found = match(comparison, region, affine_ras, field, settings.stop_after)
+    fitted = Volume((region.weight.values > 0.5).cpu().numpy(), region.weight.grid)
+    return Solution(registration, fitted, found, str(device))

@@ -1,5 +1,10 @@
 """Masks as weights: where, and how much, the scans drive the fit."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 import torch
 
@@ -29,9 +34,26 @@ def widened(share: Image) -> Image:
     return Image((share.values * (3 / share.values.max())).clamp_(max=1), share.grid)
 
 
-def block_around(weight: Image, scan: Grid, margin_mm: float) -> Grid:
-    """The block of the scan's voxels that holds all of the weight."""
-    has_weight = (weight.values > 0.01).cpu().numpy()
-    ends = np.array([np.flatnonzero(has_weight.any(others))[[0, -1]] for others in ((0, 1), (0, 2), (1, 2))]).T
-    margin = np.outer((-1, 1), 0.5 + margin_mm / weight.grid.spacing_mm)
-    return scan.cropped_around(weight.grid.to_ras(ends + margin))
+@dataclass(frozen=True, eq=False)
+class Region:
+    """How much each fixed voxel drives the fit, and the block of the fixed scan that holds them all."""
+
+    weight: Image
+    block: Grid
+    moving_mask: Image | None = None  # the share of each moving voxel that may take part
+
+    @classmethod
+    def of(cls, weight: Image, scan: Grid, margin_mm: float = 0.0, moving_mask: Image | None = None) -> Region:
+        has_weight = (weight.values > 0.01).cpu().numpy()
+        ends = np.array([np.flatnonzero(has_weight.any(others))[[0, -1]] for others in ((0, 1), (0, 2), (1, 2))]).T
+        margin = np.outer((-1, 1), 0.5 + margin_mm / weight.grid.spacing_mm)
+        block = scan.cropped_around(weight.grid.to_ras(ends + margin))
+        return cls(weight, block if block.size.min() >= 4 else scan, moving_mask)
+
+    @cached_property
+    def volume_mm3(self) -> float:
+        return min(volume_mm3(mask) for mask in (self.weight, self.moving_mask) if mask)
+
+
+def volume_mm3(share: Image) -> float:
+    return float(share.values.sum()) * float(share.grid.spacing_mm.prod())

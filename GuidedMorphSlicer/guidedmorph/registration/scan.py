@@ -43,8 +43,14 @@ class Image:
             return Image(values, self.grid, self.known).blurred(self.grid, window_mm).values
 
         detail = local_mean(self.values).neg_().add_(self.values)
-        detail *= local_mean(detail * detail).add_(_CONTRAST_FLOOR**2).rsqrt_()
+        detail *= local_mean(detail.square()).add_(_CONTRAST_FLOOR**2).rsqrt_()
         return Image(detail, self.grid, self.known, self.blur_mm)
+
+    def cropped(self, block: Grid) -> Image:
+        """To a block of its own voxels."""
+        kept = tuple(slice(round(at[0]), round(at[-1]) + 1) for at in block.indices_in(self.grid))
+        known = None if self.known is None else self.known[kept].contiguous()
+        return Image(self.values[kept].contiguous(), block, known, self.blur_mm)
 
     def known_share(self) -> Image:
         return Image(torch.ones_like(self.values) if self.known is None else self.known, self.grid)
@@ -79,15 +85,19 @@ class Scan:
         reduced_mm = max(float(self.grid.extent_mm.prod()) ** (1 / 3) / 110, 1.5 * float(self.grid.spacing_mm.min()))
         self._reduced = self._full.blurred(self.grid.coarsened(reduced_mm), reduced_mm / 2)
 
-    def level(self, voxel_mm: float, block: Grid | None = None) -> Image:
-        """The scan, or a block of its voxels, in voxels of about this size."""
+    def level(self, voxel_mm: float, block: Grid | None = None, border_voxels: int = 0) -> Image:
+        """The scan, or a block of its voxels and a border round it, in voxels of about this size."""
         source = self._reduced if voxel_mm >= 2.5 * self._reduced.blur_mm else self._full
+        return source.blurred(self.level_grid(voxel_mm, block, border_voxels), voxel_mm / 2)
+
+    def level_grid(self, voxel_mm: float, block: Grid | None, border_voxels: int = 0) -> Grid:
+        # Cropped after coarsening, so that scans on one grid stay on one grid, and tissue that lay still stays still.
         grid = self.grid.coarsened(voxel_mm)
-        if block:
-            # Cropped afterwards, so that scans on one grid stay on one grid, and tissue that lay still stays still.
-            part = grid.cropped_around(block.corners_ras)
-            grid = part if part.size.min() >= 3 else grid
-        return source.blurred(grid, voxel_mm / 2)
+        if block is None:
+            return grid
+        ijk = grid.to_ijk(block.corners_ras)
+        part = grid.cropped_around(grid.to_ras([ijk.min(0) - border_voxels, ijk.max(0) + border_voxels]))
+        return part if part.size.min() >= 3 else grid
 
 
 def _usual_range(values: Array) -> tuple[float, float]:

@@ -74,3 +74,8 @@ class ImageTerm:
         a, b = (values - (weight * values).sum() / total for values in (self.fixed.values, warped))
         spread = ((weight * a * a).sum() * (weight * b * b).sum()).sqrt()
         return float((weight * a * b).sum() / spread.clamp(min=1e-9)), float(total / self.weight.sum().clamp(min=1e-9))
+
+
+def is_as_good(misfit: float, least_misfit: float) -> bool:
+    """Whether a simpler transform, with this 1 - correlation, explains the images as well as the best one does."""
+    return misfit <= 1.05 * least_misfit + 0.005

@@ -7,15 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from guidedmorph.geometry.space import Array, rotation, translation
+from guidedmorph.geometry.space import Array, apply_matrix, rotation, translation
 from guidedmorph.progress import Steps
-from guidedmorph.registration.affine import AffineFit
+from guidedmorph.registration.affine import AffineFit, Model
 from guidedmorph.registration.comparison import Comparison
-from guidedmorph.registration.similarity import ImageTerm
+from guidedmorph.registration.similarity import ImageTerm, is_as_good
 from guidedmorph.settings import Settings
 
-_TURN_MM, _SEARCH_MM, _CHOICE_MM, _FINE_MM = 16.0, 9.0, 4.5, 2.1
+_TURN_MM, _SEARCH_MM, _CHOICE_MM, FINE_MM = 16.0, 9.0, 4.5, 2.1
 _CANDIDATES = 3
+_CLOSE_CALL = 0.06  # in correlation
 _LEAST_OVERLAP = 0.25  # of the most that any translation gives
 _CONVINCING = 0.5  # a fit of less merit is tried again with the patient turned
 _TURNS_DEGREES = (-60, -30, 30, 60)
@@ -25,47 +26,63 @@ Number = TypeVar("Number", float, Tensor)
 
 def fit_affine(comparison: Comparison, initial_ras: Array | None, settings: Settings, steps: Steps) -> Array:
     """Fixed point -> moving point. Several starts are fitted before one is chosen, since a wrong one can lead."""
-    rigid = not settings.runs("affine")
+    models: list[Model] = ["shift", "rigid", "affine"] if settings.runs("affine") else ["shift", "rigid"]
     with steps("start"):
-        search = comparison.correlation(*comparison.levels(comparison.voxel_mm(_SEARCH_MM)))
-        coarse = AffineFit(search)
-        choice = AffineFit(comparison.correlation(*comparison.levels(comparison.voxel_mm(_CHOICE_MM))))
+        search = _term(comparison, _SEARCH_MM)
+        coarse, choice = AffineFit(search), AffineFit(_term(comparison, _CHOICE_MM))
         starts = [initial_ras] if initial_ras is not None else _starts(comparison, search)
 
-    def fitted(starts: list[Array]) -> list[tuple[float, Array]]:
-        fits = [coarse.refined(start, 8, rigid=True) for start in starts]
-        fits = fits if rigid else [coarse.refined(fit, 10, rigid=False) for fit in fits]
-        return [(_merit(*choice.agreement(fit)), fit) for fit in fits]
+    def fitted(start: Array) -> tuple[float, list[Array]]:
+        """The merit of a start, and the start followed by its fit with each model but the shift."""
+        fits = [start]
+        for model in models[1:]:
+            fits.append(coarse.refined(fits[-1], 9, model))
+        return _merit(*choice.agreement(fits[-1])), fits
 
-    with steps("rigid" if rigid else "affine"):
-        fits = fitted(starts)
-        if max(merit for merit, _ in fits) < _CONVINCING and initial_ras is None:
-            fits += fitted(_turned_starts(comparison))
-        _, best = max(fits, key=lambda fit: fit[0])
-        if settings.runs("stage1"):
-            return best
-        best = choice.refined(best, 15, rigid=rigid)
-        fine = comparison.correlation(*comparison.levels(comparison.voxel_mm(_FINE_MM)))
-        return AffineFit(fine).refined(best, 8, rigid=rigid)
+    with steps(models[-1]):
+        tried = [fitted(start) for start in starts]
+        if max(merit for merit, _ in tried) < _CONVINCING and initial_ras is None:
+            tried += [fitted(start) for start in _turned_starts(comparison)]
+        _, fits = max(tried, key=lambda found: found[0])
+        # The shift starts where the best fit put the region's centre, and keeps the start's own turn.
+        centre_ras = search.fixed.grid.centre_ras
+        fits[0] = coarse.refined(translation(apply_matrix(fits[-1] - fits[0], centre_ras)) @ fits[0], 5, "shift")
+        return _simplest(comparison, choice, dict(zip(models, fits, strict=True)), is_final=not settings.runs("stage1"))
+
+
+def _simplest(comparison: Comparison, choice: AffineFit, fits: dict[Model, Array], *, is_final: bool) -> Array:
+    """A round or featureless body matches itself turned or sheared, so each freedom must earn its place."""
+    misfits = {model: 1 - choice.agreement(fit)[0] for model, fit in fits.items()}
+    close = {model: fit for model, fit in fits.items() if misfits[model] < min(misfits.values()) + _CLOSE_CALL}
+    if len(close) == 1 and not is_final:
+        return close.popitem()[1]
+    fine = AffineFit(_term(comparison, FINE_MM))
+    refined = [fine.refined(choice.refined(fit, 8, model), 8 if is_final else 2, model) for model, fit in close.items()]
+    left = [1 - fine.agreement(fit)[0] for fit in refined]
+    return next(fit for fit, misfit in zip(refined, left, strict=True) if is_as_good(misfit, min(left)))
+
+
+def _term(comparison: Comparison, preset_mm: float) -> ImageTerm:
+    voxel_mm = comparison.voxel_mm(preset_mm)
+    return comparison.correlation(voxel_mm, comparison.region(voxel_mm))
 
 
 def _starts(comparison: Comparison, search: ImageTerm) -> list[Array]:
     starts = [np.eye(4), *_likely_shifts(search, np.eye(4), _CANDIDATES)]
-    if comparison.fixed_mask or comparison.moving_mask:
-        # A small mask matches in many places, so the whole scans propose a start too.
-        voxel_mm = comparison.voxel_mm(_SEARCH_MM)
-        fixed, moving = (comparison.texture(scan.level(voxel_mm)) for scan in (comparison.fixed, comparison.moving))
-        whole = ImageTerm(fixed, moving, torch.ones_like(fixed.values))
-        starts += [AffineFit(whole).refined(start, 8, rigid=True) for start in _likely_shifts(whole, np.eye(4), 1)]
+    voxel_mm = comparison.voxel_mm(_SEARCH_MM)
+    if comparison.region(voxel_mm) is not comparison.automatic:
+        # A mask may match in many places, so the scans without it propose a start too.
+        whole = comparison.correlation(voxel_mm, comparison.automatic)
+        starts += [AffineFit(whole).refined(start, 8, "rigid") for start in _likely_shifts(whole, np.eye(4), 1)]
     return starts
 
 
 def _turned_starts(comparison: Comparison) -> list[Array]:
     """Fitted on larger voxels, where each turn reaches the angles between it and the next."""
-    term = comparison.correlation(*comparison.levels(comparison.voxel_mm(_TURN_MM)))
+    term = _term(comparison, _TURN_MM)
     fit = AffineFit(term)
     turns = (rotation(axis * degrees) for axis, degrees in product(np.eye(3), _TURNS_DEGREES))
-    starts = [fit.refined(start, 10, rigid=True) for turn in turns for start in _likely_shifts(term, turn, 2)]
+    starts = [fit.refined(start, 10, "rigid") for turn in turns for start in _likely_shifts(term, turn, 2)]
     return sorted(starts, key=lambda start: -_merit(*fit.agreement(start)))[:_CANDIDATES]
 
 
