@@ -27,6 +27,7 @@ _STAGE2 = (Level(2.1, 8.5, 4, 1.2), Level(1.3, 7, 3, 1.2))
 
 PRESETS = {
     "breast-visits": Preset(True, bending_mm2=11, volume_stiffness_mm=0.2, stage1=_STAGE1, stage2=_STAGE2),
+    "breast-phases": Preset(True, bending_mm2=11, volume_stiffness_mm=1, stage1=_STAGE1[1:], stage2=_STAGE2),
     # Lungs change their volume, and move far.
     "general": Preset(
         False, bending_mm2=11, volume_stiffness_mm=0.05, stage1=(Level(12, 36, 10, 2.0), *_STAGE1), stage2=_STAGE2

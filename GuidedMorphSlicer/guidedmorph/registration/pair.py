@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array
-from guidedmorph.geometry.transform import Registration
+from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.quality.match import Match
 
@@ -19,6 +20,12 @@ class Pair:
     fixed_guidance: Volume | None = None
     moving_guidance: Volume | None = None
     initial_ras: Array | None = None  # 4x4, fixed point -> moving point
+    fixed_exclusion: Volume | None = None  # left out of the comparison, and carried with its surroundings
+    moving_exclusion: Volume | None = None
+    fixed_lesions: Volume | None = None  # the same, and its volume is held
+    moving_lesions: Volume | None = None
+    drive_points: tuple[Points, Points] | None = None  # fixed and moving, paired by order
+    previous: Transform | None = None  # an earlier answer for these scans, to correct instead of starting anew
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,3 +34,5 @@ class Solution:
     region: Volume  # the part of the fixed scan that drove the fit: booleans on a coarse grid parallel to it
     match: Match
     device: str
+    unmatched: Volume | None = None  # tissue with no counterpart: booleans on a grid parallel to the fixed scan
+    doubt: Volume | None = None  # from 0 (sure) to 1 (not compared, or not matched), on such a grid
