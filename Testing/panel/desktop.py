@@ -141,6 +141,7 @@ class Desktop:
 
     def wait(self):
         self.until(lambda: self["progressBox"].isHidden())
+        self.settle()
 
     def unfold(self, *names):
         for section in self.window.findChildren(pythonqt.ctkCollapsibleButton):

@@ -37,7 +37,7 @@ def test_the_sample_goes_from_two_clicks_to_an_overlay_and_comes_back_from_a_sav
     panel.click("registerButton")
     assert "running job" in panel["registerButton"].toolTip() and not panel["fixedSelector"].isEnabled()
     steps = set()
-    panel.until(lambda: steps.add(panel.text("progressText")) or panel.text("verdictText"))
+    panel.until(lambda: steps.add(panel.text("progressText")) or panel.caption("Red"))
     assert len(steps & set(words.STEPS.values())) >= 3
     assert panel.text("verdictText") == words.VERDICTS["good"]
     assert re.search(r"0\.\d mm \(was 1\d\.\d mm\).*on the [CG]PU", panel.text("verdictDetails"), re.DOTALL)
@@ -77,7 +77,7 @@ def test_a_stored_scene_opens_whole_also_beside_other_scans(slicer_app, scans, i
     assert [state.node(role).GetName() for role in ("fixed", "moving")] == ["stored current", "stored prior"]
     assert state.node("labels").GetName() == "outlines" and state.result.fixed is state.node("fixed")
     assert (state.settings.smoothness, state.settings.stop_after, state.value("warp", True)) == (2, "affine", False)
-    assert panel.text("verdictText") and panel["modeChoice"].currentText() == "Subtraction"
+    assert panel.text("verdictText") and state.value("mode", None) == "subtraction"
 
 
 def test_panel_console_and_command_line_give_one_field(panel, scans, a_small_pair, its_files, a_command, tmp_path):

@@ -104,7 +104,7 @@ def test_leaving_in_mid_run_leaves_no_process_or_scan_behind(order, panel, scans
     assert has_ended(pid) and not list(temporary.rglob("*.npy"))
     assert not any(node.GetAttribute("GuidedMorph.Result") for node in panel.scene.GetNodes())
     if event == "quit":
-        panel.click("sampleButton")  # the widgets can outlive the module
+        panel.click("cancelButton")  # the widgets can outlive the module
         assert not list(temporary.iterdir()) and not panel.session.task
     else:
         assert panel["progressBox"].isHidden() and panel.text("registerHint").startswith("Choose")

@@ -8,7 +8,8 @@ import time
 import zipfile
 from pathlib import Path
 
-sys.path[:0] = [str(Path(__file__).parents[2] / folder) for folder in ("GuidedMorphSlicer", "Testing/panel")]
+sys.path.insert(0, str(Path(__file__).parents[2] / "GuidedMorphSlicer"))
+sys.path.append(str(Path(__file__).parents[1] / "panel"))
 
 import pytest
 import scenes

@@ -333,6 +333,7 @@ def test_in_the_application_the_logic_is_also_slicers_own_kind(monkeypatch):
         __slots__ = ("acknowledgementText", "categories", "contributors", "dependencies", "helpText", "title")
 
     bases = SimpleNamespace(ScriptedLoadableModule=Module, ScriptedLoadableModuleLogic=ModuleLogic)
+    bases.ScriptedLoadableModuleWidget = bases.ScriptedLoadableModuleTest = object
     monkeypatch.setitem(sys.modules, "slicer.ScriptedLoadableModule", bases)
     names = runpy.run_path(Path(__file__).parents[2] / "GuidedMorphSlicer" / "GuidedMorphSlicer.py")
     assert names["GuidedMorphSlicer"](Parent()).parent.categories == ["Registration"]

@@ -68,7 +68,10 @@ class View:
             if getattr(widget, holder) != value:  # setting it again would undo what is being typed
                 setattr(widget, holder, value)
         elif widget.currentNode() is not value:
-            widget.setCurrentNodeID(value.GetID() if value else "")
+            # By way of None: Slicer skips a node that its drop-down list still highlights, as after the mouse wheel.
+            widget.setCurrentNodeID("")
+            if value:
+                widget.setCurrentNodeID(value.GetID())
 
     def show_choice(self, name: str, labels: Mapping[str, str], key: str) -> None:
         widget = self._widgets[name]

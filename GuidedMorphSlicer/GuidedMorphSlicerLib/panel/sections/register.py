@@ -14,6 +14,7 @@ class Register(Section):
     message_label = "registerMessage"
 
     def connect(self) -> None:
+        self._announcing = self.view.timer(0, self._announce)
         self.on("registerButton", lambda: self.session.section(Engine).when_installed(self, self._start))
         self.on("cancelButton", self._cancel)
 
@@ -45,8 +46,15 @@ class Register(Section):
     def _finish(self, transform: Node) -> None:
         self.state.choose_result(transform)
         self.session.clear_messages()
-        for section in self.session.sections:
-            self.session.attempt(section, section.registered)
+        self._announcing.run(True)
+
+    def _announce(self) -> None:
+        """In an event of its own, so that adding the nodes and opening the overlay do not make one long pause."""
+        self._announcing.run(False)
+        if self.state.node("result"):
+            for section in self.session.sections:
+                self.session.attempt(section, section.registered)
+        self.session.refresh()
 
     def _cancel(self) -> None:
         self.session.cancel()
