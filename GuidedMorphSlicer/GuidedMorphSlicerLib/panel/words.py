@@ -7,6 +7,7 @@ from GuidedMorphSlicerLib.i18n import tr as _
 SETTINGS = {
     "preset": {
         "breast-visits": _("Breast MRI: compare two visits"),
+        "breast-phases": _("Breast MRI: motion between phases"),
         "general": _("Other 3D scans"),
     },
     "stop_after": {
