@@ -23,6 +23,8 @@ MOST_JACOBIAN = Limits(review=5.0)
 MOST_INVERSE_ERROR_MM = Limits(review=1.0)
 MOST_MEAN_TRE_MM = Limits(review=5.0, failed=15.0)
 MOST_TRE_GROWTH_MM = Limits(review=1.0)
+MOST_LESION_CHANGE_PERCENT = Limits(review=10.0)
+MOST_LESION_CHANGE_WITH_SURROUNDINGS_PERCENT = Limits(review=25.0)
 
 Finding = tuple[str, str]
 
@@ -30,6 +32,7 @@ Finding = tuple[str, str]
 def judge(figures: Figures) -> tuple[str, list[str]]:
     """The worst verdict that any figure earns, and a sentence for each finding, worst first. `good` has none."""
     findings = [*_match(figures["match"]), *_deformation(figures), *_landmarks(figures.get("tre_mm"))]
+    findings += _lesions(figures.get("lesions", []))
     findings = sorted((found for found in findings if found[0] != "good"), key=lambda found: -VERDICTS.index(found[0]))
     return (findings[0][0] if findings else "good"), [reason for _, reason in findings]
 
@@ -91,6 +94,22 @@ def _deformation(figures: Figures) -> Iterator[Finding]:
             _at_most(inverse["worst"], MOST_INVERSE_ERROR_MM),
             f"The inverse transform is off by up to {inverse['worst']:.1f} mm; check what is carried back with it.",
         )
+
+
+def _lesions(rows: list[Figures]) -> Iterator[Finding]:
+    for row in rows:
+        warps = [warp for warp in row["warp_volume_change_percent"].values() if warp and warp["lesion"] is not None]
+        for warp in sorted(warps, key=lambda warp: -abs(warp["lesion"])):
+            change, relative = warp["lesion"], warp["against_surroundings"]
+            alone = relative is None or abs(relative) > MOST_LESION_CHANGE_PERCENT.review
+            limits = MOST_LESION_CHANGE_PERCENT if alone else MOST_LESION_CHANGE_WITH_SURROUNDINGS_PERCENT
+            if (grade := _at_most(abs(change), limits)) != "good":
+                yield (
+                    grade,
+                    f"The alignment makes lesion {row['number']} look {abs(change):.0f}% "
+                    f"{'larger' if change > 0 else 'smaller'} in volume; judge its size on the original scans.",
+                )
+                break
 
 
 def _landmarks(tre: Figures | None) -> Iterator[Finding]:
