@@ -8,7 +8,7 @@ import slicer
 import vtk
 
 from guidedmorph.io.files import FilePath, replacing
-from guidedmorph.io.point_tables import _FORMULA_START
+from guidedmorph.io.point_tables import as_spreadsheet_text
 from GuidedMorphSlicerLib import writing
 from GuidedMorphSlicerLib.landmarks_rows import Row, Triple
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
@@ -66,13 +66,8 @@ def write_csv(path: FilePath, rows: Sequence[Row], by_name: bool) -> None:
         writer = csv.writer(file)
         writer.writerow(_CSV_COLUMNS)
         for row in rows:
-            cells = _cells(row, _as_text(row.fixed_name), _as_text(row.moving_name), digits=4)
+            cells = _cells(row, as_spreadsheet_text(row.fixed_name), as_spreadsheet_text(row.moving_name), digits=4)
             writer.writerow([*cells, *_axes(4, row.fixed_ras, row.moving_ras), "RAS", "name" if by_name else "order"])
-
-
-def _as_text(name: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the name as a formula."""
-    return "'" + name if name.startswith(_FORMULA_START) or name.lstrip().startswith(_FORMULA_START) else name
 
 
 def _cells(row: Row, *names: str, digits: int) -> list[str]:

@@ -13,6 +13,7 @@ from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.inputs import ImageSource, LabelSource, MatrixSource, PointSource
 from guidedmorph.io import folder
 from guidedmorph.io.files import FilePath
+from guidedmorph.io.previous import PreviousSource
 from guidedmorph.io.results import load_registration
 from guidedmorph.job import read_job
 from guidedmorph.progress import Progress, Steps
@@ -35,6 +36,14 @@ def register(
     fixed_guidance: LabelSource | None = None,
     moving_guidance: LabelSource | None = None,
     initial: MatrixSource | None = None,
+    fixed_exclusion: LabelSource | None = None,
+    moving_exclusion: LabelSource | None = None,
+    fixed_lesions: LabelSource | None = None,
+    moving_lesions: LabelSource | None = None,
+    fixed_baseline: ImageSource | None = None,
+    moving_baseline: ImageSource | None = None,
+    drive_points: Sequence[PointSource] | None = None,
+    previous: PreviousSource | None = None,
     labels: Sequence[LabelSource] = (),
     fixed_labels: Sequence[LabelSource] = (),
     fixed_points: PointSource | None = None,
@@ -48,6 +57,9 @@ def register(
 
     Images are paths, SimpleITK images or Volumes. `preset`, `stop_after` and `device` override `settings`.
     The masks, the guidance and `initial` (fixed point -> moving point; as a matrix, 4x4 in RAS) drive the fit.
+    Exclusions and lesions are carried with their surroundings. Lesions are also measured, with the fixed scan as the
+    current visit and the moving one as the prior; the baselines, from before contrast, serve only for that.
+    `drive_points`, a fixed and a moving list, pull the fit; with `previous` they correct that result of these scans.
     `labels` are carried over from the moving scan. `fixed_labels` and the points only check the result.
     Raises InputError for bad input. A registration that went wrong is returned, with the verdict "failed".
     """
@@ -65,6 +77,14 @@ def register(
             fixed_guidance=fixed_guidance,
             moving_guidance=moving_guidance,
             initial=initial,
+            fixed_exclusion=fixed_exclusion,
+            moving_exclusion=moving_exclusion,
+            fixed_lesions=fixed_lesions,
+            moving_lesions=moving_lesions,
+            fixed_baseline=fixed_baseline,
+            moving_baseline=moving_baseline,
+            drive_points=drive_points,
+            previous=previous,
             labels=labels,
             fixed_labels=fixed_labels,
             fixed_points=fixed_points,
@@ -80,18 +100,32 @@ def register(
 
 
 def load(result_folder: FilePath) -> Result:
-    """Open a result that `register` wrote. A warped volume or label map that has since been removed is left out."""
+    """Open a result that `register` wrote. An image or label map that has since been removed is left out."""
     place = Path(result_folder)
     report = folder.read_report(place)
     registration = load_registration(place / folder.REGISTRATION)
     present = [name for name in folder.listed_files(report) if (place / name).exists()]
-    warped = inputs.as_image(place / folder.WARPED, "result's warped volume") if folder.WARPED in present else None
+
+    def volume(name: str, what: str) -> Volume | None:
+        image = inputs.as_image(place / name, f"result's {what}") if name in present else None
+        return image if isinstance(image, Volume) else None
+
     labels = tuple(
         inputs.as_labels(place / name, "result's label map", registration.forward.grid)
         for name in present
         if name.startswith(folder.LABELS)
     )
-    return Result(registration, warped if isinstance(warped, Volume) else None, labels, report)
+    unmatched = None
+    if folder.UNMATCHED in present:
+        unmatched = inputs.as_labels(place / folder.UNMATCHED, "result's unmatched tissue", registration.forward.grid)
+    return Result(
+        registration,
+        volume(folder.WARPED, "warped volume"),
+        labels,
+        report,
+        unmatched,
+        volume(folder.DOUBT, "map of doubt"),
+    )
 
 
 def apply(

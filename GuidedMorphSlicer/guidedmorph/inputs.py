@@ -33,6 +33,7 @@ MatrixSource: TypeAlias = "FilePath | sitk.Transform | Array"
 
 MIN_AXIS_VOXELS = 4
 MAX_POINTS = 100_000
+MAX_LESIONS = 200
 
 
 def as_settings(source: Settings | FilePath | None, **overrides: str | None) -> Settings:
@@ -94,6 +95,28 @@ def as_labels(source: LabelSource, what: str, scan: Grid) -> Segmentation:
     if any(layer.values.any() for layer in labels.layers):  # Slicer stores empty segments as one voxel, anywhere
         check_overlap(labels.layers[0].grid, scan, what)
     return labels
+
+
+def as_lesions(source: LabelSource, what: str, scan: Grid) -> tuple[Segmentation, Volume | None]:
+    """The outlines, and all of them as one mask. They may be empty, for a visit at which every lesion has gone."""
+    lesions = as_labels(source, what, scan)
+    if len(lesions.segments) > MAX_LESIONS:
+        raise InputError(f"The {what} holds over {MAX_LESIONS} lesions; give a label map with one value for each.")
+    return lesions, as_mask(lesions, what, scan) if any(layer.values.any() for layer in lesions.layers) else None
+
+
+def as_point_pairs(sources: object, what: str, fixed: Grid, moving: Grid, space: str | None) -> Array:
+    """Shape (N, 2, 3), from a fixed and a moving list."""
+    if not isinstance(sources, list | tuple) or len(sources) != 2:
+        raise InputError(f"The {what} points are not two lists; give the fixed list and then the moving list.")
+    lists = (
+        as_points(sources[0], f"fixed {what} point list", fixed, space),
+        as_points(sources[1], f"moving {what} point list", moving, space),
+    )
+    try:
+        return np.stack([points.ras for points in paired(*lists)], axis=1)
+    except InputError as error:
+        raise InputError(str(error).replace("point list", f"{what} point list")) from None
 
 
 def as_points(source: PointSource, what: str, scan: Grid, space: str | None) -> Points:

@@ -8,15 +8,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from guidedmorph import inputs
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.points import Points
-from guidedmorph.geometry.volume import Segmentation
+from guidedmorph.geometry.space import Array
+from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.io import folder
 from guidedmorph.io.files import FilePath
+from guidedmorph.io.previous import Previous, PreviousSource, read_previous
 from guidedmorph.io.segmentations import suffix_for
+from guidedmorph.quality import driving
+from guidedmorph.quality.visit import Visit
 from guidedmorph.registration.pair import Pair
 from guidedmorph.settings import Settings
+
+_MASKS = [f"{side}_{kind}" for side in ("fixed", "moving") for kind in ("mask", "guidance", "exclusion", "lesions")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +37,8 @@ class Job:
     moving_points: Points | None
     warp: bool
     out: Path | None
+    current: Visit | None = None  # the fixed scan, if lesions are outlined in it
+    prior: Visit | None = None
 
     @property
     def label_files(self) -> list[str]:
@@ -37,7 +47,10 @@ class Job:
 
     @property
     def files(self) -> list[str]:
-        return [*folder.ALWAYS_WRITTEN, *[folder.WARPED] * self.warp, *self.label_files]
+        """Every file that the job may write."""
+        table = [folder.LESIONS] if self.current or self.prior else []
+        maps = [folder.UNMATCHED, folder.DOUBT]
+        return [*folder.ALWAYS_WRITTEN, *[folder.WARPED] * self.warp, *self.label_files, *maps, *table]
 
     def check_out(self, input_paths: Sequence[FilePath]) -> None:
         if self.out:
@@ -54,6 +67,12 @@ def read_job(
     stop_after: str | None = None,
     device: str | None = None,
     initial: inputs.MatrixSource | None = None,
+    fixed_lesions: inputs.LabelSource | None = None,
+    moving_lesions: inputs.LabelSource | None = None,
+    fixed_baseline: inputs.ImageSource | None = None,
+    moving_baseline: inputs.ImageSource | None = None,
+    drive_points: Sequence[inputs.PointSource] | None = None,
+    previous: PreviousSource | None = None,
     labels: Sequence[inputs.LabelSource] = (),
     fixed_labels: Sequence[inputs.LabelSource] = (),
     fixed_points: inputs.PointSource | None = None,
@@ -63,8 +82,14 @@ def read_job(
     out: FilePath | None = None,
     **masks: inputs.LabelSource | None,
 ) -> Job:
-    """Takes the arguments of `register`. `masks` are its four masks, under the names that `Pair` gives them."""
-    chosen = inputs.as_settings(settings, preset=preset, stop_after=stop_after, device=device)
+    """Takes the arguments of `register`. `masks` are its other masks, under the names that `Pair` gives them."""
+    earlier = None if previous is None else read_previous(previous)
+    if earlier and drive_points is None:
+        raise InputError("A previous result was given without driving points; give the points that correct it.")
+    if earlier and initial is not None:
+        raise InputError("A previous result and an initial transform were both given; give one of them to start from.")
+    kept = earlier.settings if earlier and settings is None else settings
+    chosen = inputs.as_settings(kept, preset=preset, stop_after=stop_after, device=device)
     labels, fixed_labels = _listed(labels), _listed(fixed_labels)
     if len(fixed_labels) > len(labels):
         raise InputError("There are more fixed label maps than moving ones; give each its partner, in the same order.")
@@ -74,17 +99,32 @@ def read_job(
     scans = {"fixed": inputs.as_scan(fixed, "fixed image"), "moving": inputs.as_scan(moving, "moving image")}
     grids = {side: scan.grid for side, scan in scans.items()}
     read_masks = {
-        name: inputs.as_mask(
-            mask, name.replace("_", " ").replace("guidance", "guidance mask"), grids[name.split("_")[0]]
-        )
+        name: inputs.as_mask(mask, name.removesuffix("_mask").replace("_", " ") + " mask", grids[name.split("_")[0]])
         for name, mask in masks.items()
     }
+    current, read_masks["fixed_lesions"] = _read_visit("fixed", scans["fixed"], fixed_lesions, fixed_baseline)
+    prior, read_masks["moving_lesions"] = _read_visit("moving", scans["moving"], moving_lesions, moving_baseline)
+    if (current or prior) and not (read_masks["fixed_lesions"] or read_masks["moving_lesions"]):
+        raise InputError("No lesion is outlined in the lesion maps; outline one, or leave them out.")
+    if current and prior and bool(current.baseline) != bool(prior.baseline):
+        raise InputError("Only one visit has a baseline, so enhancement cannot be compared; give both, or neither.")
+    if earlier:
+        earlier.check_scans(scans["fixed"], scans["moving"])
+        earlier.check_masks([name for name in _MASKS if not read_masks.get(name)])
     points: tuple[Points | None, Points | None] = (None, None)
     if fixed_points is not None and moving_points is not None:
         points = inputs.paired(
             inputs.as_points(fixed_points, "fixed point list", grids["fixed"], point_space),
             inputs.as_points(moving_points, "moving point list", grids["moving"], point_space),
         )
+    initial_ras = inputs.as_matrix_ras(initial, "initial transform")
+    driving_points = None
+    if drive_points is not None:
+        pairs_ras = inputs.as_point_pairs(drive_points, "driving", grids["fixed"], grids["moving"], point_space)
+        start_ras = np.eye(4) if initial_ras is None else initial_ras
+        start_ras = earlier.registration.forward.affine_ras if earlier else start_ras
+        driving.check_pairs(pairs_ras, grids["fixed"], grids["moving"], start_ras)
+        driving_points = _all_driving_points(pairs_ras, earlier, start_ras, *points)
 
     def read_labels(side: str, sources: Sequence[inputs.LabelSource]) -> tuple[Segmentation, ...]:
         numbers = [f" {number}" for number in range(1, len(sources) + 1)] if len(sources) > 1 else [""]
@@ -97,7 +137,9 @@ def read_job(
         Pair(
             scans["fixed"],
             scans["moving"],
-            initial_ras=inputs.as_matrix_ras(initial, "initial transform"),
+            initial_ras=initial_ras,
+            drive_points=driving_points,
+            previous=earlier.registration.forward if earlier else None,
             **read_masks,
         ),
         chosen,
@@ -106,10 +148,39 @@ def read_job(
         *points,
         warp=bool(warp),
         out=None if out is None else Path(out),
+        current=current,
+        prior=prior,
     )
-    given = (fixed, moving, settings, initial, fixed_points, moving_points, *labels, *fixed_labels, *masks.values())
+    given = [fixed, moving, settings, initial, fixed_points, moving_points, *labels, *fixed_labels, *masks.values()]
+    given += [fixed_lesions, moving_lesions, fixed_baseline, moving_baseline, *(drive_points or ())]
     job.check_out([source for source in given if isinstance(source, str | os.PathLike)])
     return job
+
+
+def _read_visit(
+    side: str, scan: Volume, lesions: inputs.LabelSource | None, baseline: inputs.ImageSource | None
+) -> tuple[Visit | None, Volume | None]:
+    """What the lesion table needs, and the mask that the solver needs."""
+    if lesions is None:
+        if baseline is not None:
+            raise InputError(f"The {side} baseline serves only to measure lesions; give the {side} lesions too.")
+        return None, None
+    outlines, mask = inputs.as_lesions(lesions, f"{side} lesion map", scan.grid)
+    before = None if baseline is None else inputs.as_scan(baseline, f"{side} baseline")
+    if before:
+        inputs.check_overlap(before.grid, scan.grid, f"{side} baseline")
+    return Visit(scan, outlines, before), mask
+
+
+def _all_driving_points(
+    pairs_ras: Array, earlier: Previous | None, start_ras: Array, fixed: Points | None, moving: Points | None
+) -> tuple[Points, Points]:
+    """The placed pairs and those kept from an earlier result. `fixed` and `moving` are the checking points."""
+    earlier_ras = earlier.pairs_ras if earlier else np.empty((0, 2, 3))
+    if fixed and moving:
+        driving.check_apart(np.concatenate([pairs_ras, earlier_ras]), (fixed, moving))
+    pairs_ras = driving.with_earlier(pairs_ras[np.isfinite(pairs_ras).all((1, 2))], earlier_ras, start_ras)
+    return Points(pairs_ras[:, 0].copy()), Points(pairs_ras[:, 1].copy())
 
 
 def _listed(sources: Any) -> Sequence[inputs.LabelSource]:

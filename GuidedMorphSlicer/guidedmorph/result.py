@@ -20,6 +20,8 @@ class Result:
     warped: Volume | None  # the moving scan on the fixed grid
     labels: tuple[Segmentation, ...]  # the moving scan's labels on the fixed grid
     report: dict[str, Any]
+    unmatched: Segmentation | None = None  # tissue with no counterpart, on a coarse grid in the fixed scan
+    doubt: Volume | None = None  # from 0 (sure) to 1, on such a grid
 
     @property
     def verdict(self) -> str:

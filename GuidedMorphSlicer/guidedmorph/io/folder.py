@@ -26,6 +26,9 @@ INVERSE_TRANSFORM = "transform-inverse.h5"
 DISPLACEMENT = "displacement.nrrd"
 WARPED = "warped.nrrd"
 LABELS = "warped-labels-"
+UNMATCHED = "not-matched.seg.nrrd"
+DOUBT = "doubt.nrrd"
+LESIONS = "lesions.csv"
 ALWAYS_WRITTEN = (REPORT, REGISTRATION, TRANSFORM, INVERSE_TRANSFORM, DISPLACEMENT)
 
 REPORT_FORMAT = "guidedmorph-report"
@@ -118,7 +121,7 @@ def _files_to_replace(folder: Path, new_names: Iterable[str]) -> list[str]:
         listed = [name for name in listed_files(report) if (folder / name).is_file()]
     except InputError:
         report, listed = {}, []
-    # Labels that were corrected and saved in place are the user's work now.
+    # Labels or a table that were corrected and saved in place are the user's work now.
     written = report.get("label_checksums", {})
     edited = [name for name in listed if name in written and checksum(folder / name) != written[name]]
     earlier = [name for name in listed if name not in edited]

@@ -56,12 +56,16 @@ def parse_csv(text: str, what: str) -> tuple[list[Row], str | None]:
     raise InputError(f"The {what} has no header that names its coordinates; start it with label,l,p,s or label,r,a,s.")
 
 
+def as_spreadsheet_text(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
+    return "'" + text if _is_formula(text) else text
+
+
 def write_csv(path: Path, points: Points) -> None:
     """As Slicer exports a control point table."""
     rows: list[Sequence[object]] = [("label", "l", "p", "s", "defined")]
     for name, lps in named_lps(points):
-        # A leading apostrophe keeps a spreadsheet from running the name as a formula.
-        rows.append(("'" + name if name.startswith(_FORMULA_START) else name, *(lps or ("", "", "")), int(bool(lps))))
+        rows.append((as_spreadsheet_text(name), *(lps or ("", "", "")), int(bool(lps))))
     _write(path, "", rows, csv.QUOTE_NONNUMERIC)
 
 
@@ -79,6 +83,10 @@ def named_lps(points: Points) -> list[tuple[str, list[float] | None]]:
     names = points.names or [""] * len(points.ras)
     positions = (lps if all(map(math.isfinite, lps)) else None for lps in points.lps.round(6).tolist())
     return list(zip(names, positions, strict=True))
+
+
+def _is_formula(text: str) -> bool:
+    return text.startswith(_FORMULA_START) or text.lstrip().startswith(_FORMULA_START)
 
 
 def _write(path: Path, comments: str, rows: Iterable[Sequence[object]], quoting: Any) -> None:
@@ -115,7 +123,7 @@ def _rows_under(header: list[str], axes: Sequence[str], lines: list[tuple[int, l
             raise InputError(f"{place} has more than {len(header)} values; quote any that holds a separator.")
         placed = dict(zip(header, cells, strict=False)).get("defined", "").lower() not in ("0", "false")
         name, position = _row(cells, header, axes, placed, place)
-        rows.append((name.removeprefix("'") if name[1:].startswith(_FORMULA_START) else name, position))
+        rows.append((name.removeprefix("'") if _is_formula(name[1:]) else name, position))
     return rows
 
 

@@ -1,0 +1,133 @@
+"""Measuring an outlined lesion on the scan that it was drawn on. A mask is its non-zero voxels, on any grid.
+
+Nothing here imports torch. A figure that cannot be had is NaN.
+"""
+
+import math
+
+import numpy as np
+from scipy import ndimage
+from scipy.spatial import ConvexHull
+from scipy.spatial.distance import cdist
+
+from guidedmorph.geometry.space import Array
+from guidedmorph.geometry.volume import Segment, Segmentation, Volume
+
+SURROUNDINGS_MM = (4.0, 12.0)  # the gap leaves out the lesion's blurred rim
+_INTENSITY_SAMPLES = 250_000
+_SHELL_CELLS = 48
+_MOST_NEGATIVE_SHARE = 0.05
+
+
+def lesion_masks(lesions: Segmentation) -> dict[Segment, Volume]:
+    """Each segment that is not empty, cropped to its box, which makes every measurement quick."""
+    layers = [_cropped(layer) for layer in lesions.layers]
+    masks = {}
+    for segment in lesions.segments:
+        layer = layers[segment.layer]
+        if layer and (mask := _cropped(Volume(layer.values == segment.value, layer.grid))):
+            masks[segment] = mask
+    return masks
+
+
+def volume_mm3(mask: Volume) -> float:
+    return float(np.count_nonzero(mask.values) * abs(np.linalg.det(mask.grid.ijk_to_ras)))
+
+
+def longest_diameter_mm(mask: Volume) -> float:
+    """Between voxel centres, in any direction; at least the diameter of a ball of that volume, as every shape's is."""
+    box = _cropped(mask)
+    if not box:
+        return 0.0
+    inside = box.values != 0
+    ends = inside.copy()
+    for axis in range(3):  # a voxel between two others is no corner of the hull
+        lines = np.moveaxis(inside, axis, 0)
+        np.moveaxis(ends, axis, 0)[1:-1] &= ~(lines[:-2] & lines[2:])
+    corners = box.grid.to_ras(np.argwhere(ends)[:, ::-1])
+    if len(corners) > 500:
+        corners = corners[ConvexHull(corners, qhull_options="QJ").vertices]  # joggled, for a lesion in one slice
+    longest = max(cdist(corners[first : first + 500], corners[first:]).max() for first in range(0, len(corners), 500))
+    return float(max(longest, np.cbrt(6 * volume_mm3(box) / math.pi)))
+
+
+def count_parts(mask: Volume) -> int:
+    """Voxels that share a corner are one part."""
+    return int(ndimage.label(mask.values, np.ones((3, 3, 3)))[1])
+
+
+def mean_intensity(scan: Volume, mask: Volume) -> float:
+    """Of the scan's own voxels, never interpolated. NaN unless at least half of the mask lies in the scan."""
+    values = values_at(scan, voxels_ras(mask, _INTENSITY_SAMPLES))
+    known = values[np.isfinite(values)]
+    return float(known.mean()) if len(known) >= max(1, len(values) / 2) else math.nan
+
+
+def enhancement_percent(scan: Volume, baseline: Volume, mask: Volume) -> float:
+    """The rise of the mask's mean signal over its mean before contrast. A gain that both scans share cancels."""
+    before = values_at(baseline, voxels_ras(mask, _INTENSITY_SAMPLES))
+    return _percent_above(mean_intensity(scan, mask), mean_intensity(baseline, mask), before)
+
+
+def contrast_percent(scan: Volume, mask: Volume, around_ras: Array) -> float:
+    """How far the mask's mean signal lies above the median at the points around it. The scan's gain cancels."""
+    around = values_at(scan, around_ras)
+    around = around[np.isfinite(around)]
+    return _percent_above(mean_intensity(scan, mask), np.median(around), around) if len(around) else math.nan
+
+
+def surroundings_ras(mask: Volume) -> Array:
+    """Points (N, 3) that evenly fill the shell `SURROUNDINGS_MM` away from a mask that is cropped and not empty."""
+    near_mm, far_mm = SURROUNDINGS_MM
+    cell_mm = np.clip(mask.grid.extent_mm.max() / _SHELL_CELLS, 1.5, near_mm)
+    step = np.maximum(1, cell_mm // mask.grid.spacing_mm).astype(int)
+    cells = mask.values != 0
+    for axis, length in enumerate(step[::-1]):
+        cells = np.logical_or.reduceat(cells, np.arange(0, cells.shape[axis], length), axis)
+    step_mm = step * mask.grid.spacing_mm
+    margin = np.ceil(far_mm / step_mm).astype(int)
+    cells = np.pad(cells, np.repeat(margin[::-1, None], 2, axis=1))
+    distance_mm = ndimage.distance_transform_edt(~cells, sampling=step_mm[::-1])
+    grid = mask.grid.parallel((step - 1) / 2 - margin * step, cells.shape[::-1], step)
+    return grid.to_ras(np.argwhere((distance_mm >= near_mm) & (distance_mm <= far_mm))[:, ::-1])
+
+
+def voxels_ras(mask: Volume, at_most: int) -> Array:
+    """The centres (N, 3) of the mask's voxels, or of a seeded sample of them."""
+    voxels = thinned(np.flatnonzero(mask.values), at_most)
+    return mask.grid.to_ras(np.transpose(np.unravel_index(voxels, mask.grid.shape)[::-1]))
+
+
+def thinned(rows: Array, at_most: int) -> Array:
+    """One row at random from each of `at_most` equal runs. A fixed stride could fall in step with the grid."""
+    if len(rows) <= at_most:
+        return rows
+    places = (np.arange(at_most) + np.random.default_rng(0).random(at_most)) * (len(rows) / at_most)
+    return np.asarray(rows[places.astype(int)])
+
+
+def values_at(volume: Volume, points_ras: Array) -> Array:
+    """The nearest voxels' values; NaN outside the volume."""
+    ijk = np.floor(volume.grid.to_ijk(points_ras) + 0.5).astype(int)
+    inside = ((ijk >= 0) & (ijk < volume.grid.size)).all(1)
+    values = np.full(len(ijk), np.nan)
+    values[inside] = volume.values[tuple(ijk[inside].T[::-1])]
+    return values
+
+
+def _percent_above(signal: float, reference: float, reference_values: Array) -> float:
+    """A ratio means nothing where zero is not "no signal", as in a subtraction: negative values give that away."""
+    if not reference > 0 or np.mean(reference_values < 0) > _MOST_NEGATIVE_SHARE:
+        return math.nan
+    return float(100 * (signal / reference - 1))
+
+
+def _cropped(volume: Volume) -> Volume | None:
+    """The box of the non-zero voxels, if there are any."""
+    slices = np.flatnonzero(volume.values.any((1, 2)))
+    if not len(slices):
+        return None
+    plane = volume.values[slices[0] : slices[-1] + 1].any(0)
+    used = slices, np.flatnonzero(plane.any(1)), np.flatnonzero(plane.any(0))
+    values = volume.values[tuple(slice(along[0], along[-1] + 1) for along in used)]
+    return Volume(values, volume.grid.parallel([along[0] for along in used[::-1]], values.shape[::-1]))
