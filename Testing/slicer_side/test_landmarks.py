@@ -313,7 +313,7 @@ def test_an_export_that_fails_leaves_the_earlier_file(case, tmp_path, monkeypatc
     check = case.check()
     check.export_csv(path)
     first = path.read_bytes()
-    monkeypatch.setattr("GuidedMorphSlicerLib.landmarks_output._as_text", full_disk)
+    monkeypatch.setattr("GuidedMorphSlicerLib.landmarks_output.as_spreadsheet_text", full_disk)
     with pytest.raises(InputError, match="No space left"):
         check.export_csv(path)
     assert path.read_bytes() == first and list(path.parent.iterdir()) == [path]
