@@ -231,24 +231,27 @@ def test_an_initial_transform_is_read_with_its_centre(suffix, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the process's figures from /proc")
-def test_memory_and_the_temporary_folder_stay_flat_over_many_pairs(tmp_path, monkeypatch):
+def test_memory_and_the_temporary_folder_stay_flat_over_200_pairs(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     (temporary := tmp_path / "temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(temporary))
     grid = oblique_grid(rng, (16, 14, 10), (5, 6, 8))
 
     def use_after(pairs):
-        for _ in range(pairs):
+        for number in range(pairs):
             values = ndimage.gaussian_filter(rng.random(grid.shape, np.float32), 1)
             sitk.WriteImage(itk_image(values, grid), tmp_path / "fixed.nrrd")
             moving = Volume(values, grid.moved(about_centre(np.eye(3), (2, -1, 1))))
-            guidedmorph.register(tmp_path / "fixed.nrrd", moving, preset="general", out=tmp_path / "out")
+            stage = "stage2" if number % 10 == 0 else "affine"  # which takes a fifth of the time
+            guidedmorph.register(
+                tmp_path / "fixed.nrrd", moving, preset="general", stop_after=stage, out=tmp_path / "out"
+            )
         gc.collect()
         resident_mb = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
         return np.array([resident_mb, len(gc.get_objects()), len(os.listdir("/proc/self/fd"))])
 
-    settled = use_after(4)
-    megabytes, objects, open_files = use_after(16) - settled
+    settled = use_after(12)
+    megabytes, objects, open_files = use_after(200) - settled
     assert (megabytes < 10, objects < 16, open_files) == (True, True, 0), (megabytes, objects)
     assert not os.listdir(temporary)
     assert set(os.listdir(tmp_path / "out")) == ALWAYS | {"warped.nrrd"}
