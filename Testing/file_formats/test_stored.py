@@ -10,8 +10,10 @@ from numpy.testing import assert_allclose
 
 import guidedmorph
 from guidedmorph import InputError, Points, Settings
+from guidedmorph.geometry.volume import Volume
 from guidedmorph.io.results import load_registration
 from guidedmorph.io.settings_file import read_settings, write_settings
+from guidedmorph.job import read_job
 
 STORED = Path(__file__).parent / "stored"
 CHOSEN = Settings("general", "stage1", "squared-error", "mask", 2.5, 85.0, 0.5, "nearest", "cpu")
@@ -28,6 +30,19 @@ def test_a_version_1_result_opens_whole():
     assert result.warped.values.shape == (4, 5, 6)
     assert [segment.name for segment in result.labels[0].segments] == ["lesion"]
     assert result.verdict == "good"
+    assert result.unmatched is result.doubt is None
+
+
+def test_a_stored_result_with_lesions_and_driving_points_opens_whole_and_can_be_corrected():
+    result = guidedmorph.load(STORED / "result-v1-lesions")
+    assert (result.unmatched.segments[0].name, result.unmatched.layers[0].values.sum()) == ("not matched", 19)
+    assert_allclose(result.doubt.values.ravel(), np.arange(120) / 200)
+    assert result.report["lesions"][0]["volume_mm3"]["change"] == 10 * 24
+    grid = result.registration.forward.grid
+    scan, point = Volume(np.arange(120).reshape(4, 5, 6), grid), Points(grid.to_ras([[5, 4, 3]]))
+    lesions = {"fixed_lesions": result.unmatched, "moving_lesions": result.unmatched}
+    job = read_job(scan, scan, previous=STORED / "result-v1-lesions", drive_points=(point, point), **lesions)
+    assert_allclose(grid.to_ijk(job.pair.drive_points[0].ras), [[5, 4, 3], [1, 1, 1]], atol=1e-9)
 
 
 def test_version_1_settings_open_whole():

@@ -26,7 +26,7 @@ def check_pairs(pairs_ras: Array, fixed: Grid, moving: Grid, start_ras: Array) -
     """`start_ras` is the affine that the fit starts from."""
     if len(pairs_ras) > MAX_PAIRS:
         raise InputError(f"There are over {MAX_PAIRS:,} pairs of driving points; thin them out.")
-    placed = np.isfinite(pairs_ras).all(2)
+    placed = np.asarray(np.isfinite(pairs_ras).all(2))
     for row in np.flatnonzero(placed[:, 0] != placed[:, 1]):
         raise InputError(f"Driving pair {row + 1} has only one of its points placed; place the other, or remove both.")
     for side, grid in enumerate((fixed, moving)):

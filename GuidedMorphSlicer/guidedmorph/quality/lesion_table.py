@@ -16,6 +16,7 @@ from guidedmorph.quality.visit import Visit
 
 REACH_MM = 5.0  # how far beyond the larger lesion's radius its partner's centre may land
 REACH_OF_SAME_VALUE_MM = 15.0
+SAME_GAIN_SIGNAL_RATIO = (0.9, 2.0)  # contrast alone gave 1.2 to 1.4 in three patients
 _JACOBIAN_SAMPLES = 1000
 _UNCHOSEN_NAME = re.compile(r"((segment|label)[ _]*)?[\d_]*")  # Slicer numbers segments in the order they were drawn
 
@@ -42,16 +43,16 @@ def lesion_table(registration: Registration, current: Visit | None, prior: Visit
     before = _measured(prior, registration, "prior") if prior else []
     partners = _partners(now, before)
     taken = {partner for partner, _ in partners.values()}
-    pairs: list[tuple[_Lesion | None, _Lesion | None, str | None]] = [
-        *((lesion, *partners.get(lesion, (None, None))) for lesion in now),
-        *((None, lesion, None) for lesion in before if lesion not in taken),
-    ]
     against = "baseline" if any(visit and visit.baseline for visit in (current, prior)) else "surroundings"
-    return [{"number": number} | _row(*pair, against) for number, pair in enumerate(pairs, 1)]
+    rows = [_row(a, *partners[a], against) if a in partners else _row(a, None, None, against) for a in now]
+    rows += [_row(None, b, None, against) for b in before if b not in taken]
+    return [{"number": number} | row for number, row in enumerate(rows, 1)]
 
 
 def _measured(visit: Visit, registration: Registration, which: str) -> list[_Lesion]:
     found = []
+    least, most = SAME_GAIN_SIGNAL_RATIO
+    same_gain = visit.baseline and least <= lesions.signal_ratio(visit.scan, visit.baseline) <= most
     for segment, mask in lesions.lesion_masks(visit.lesions).items():
         inside_ras, around_ras = lesions.voxels_ras(mask, _JACOBIAN_SAMPLES), _healthy_surroundings_ras(mask, visit)
         ratio = _warped_over_original(registration, inside_ras, which)
@@ -62,15 +63,20 @@ def _measured(visit: Visit, registration: Registration, which: str) -> list[_Les
             notes.append(f"The {which} outline has {parts} separate parts, and its diameter spans them all.")
         if _is_cut_off(mask, visit.scan):
             notes.append(f"The {which} outline reaches the edge of its scan, so the lesion may be larger.")
+        if not visit.baseline:
+            enhancement = lesions.contrast_percent(visit.scan, mask, around_ras)
+        elif same_gain:
+            enhancement = lesions.enhancement_percent(visit.scan, visit.baseline, mask)
+        else:
+            enhancement = math.nan
+            notes.append(f"The {which} baseline is not on its scan's intensity scale, so enhancement is left out.")
         found.append(
             _Lesion(
                 segment,
                 (centre_ras if which == "current" else registration.inverse(centre_ras))[0],
                 lesions.longest_diameter_mm(mask),
                 lesions.volume_mm3(mask),
-                lesions.enhancement_percent(visit.scan, visit.baseline, mask)
-                if visit.baseline
-                else lesions.contrast_percent(visit.scan, mask, around_ras),
+                enhancement,
                 {"lesion": figure(100 * (ratio - 1)), "against_surroundings": figure(100 * (ratio / around - 1))},
                 notes,
             )
@@ -111,9 +117,10 @@ def _partners(now: list[_Lesion], before: list[_Lesion]) -> dict[_Lesion, tuple[
     for a in now:
         for b in before:
             name, same_value = a.chosen_name, a.segment.value == b.segment.value
+            renamed = name and b.chosen_name and name != b.chosen_name
             if name and name == b.chosen_name and names_now[name] == names_before[name] == 1:
                 candidates.append((-1.0, a, b, "name"))
-            elif _gap_mm(a, b) <= (REACH_OF_SAME_VALUE_MM if same_value else REACH_MM):
+            elif _gap_mm(a, b) <= (REACH_OF_SAME_VALUE_MM if same_value and not renamed else REACH_MM):
                 candidates.append((math.dist(a.centre_ras, b.centre_ras), a, b, "value" if same_value else "position"))
     partners: dict[_Lesion, tuple[_Lesion, str]] = {}
     taken = set()

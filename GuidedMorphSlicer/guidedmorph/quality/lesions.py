@@ -69,6 +69,18 @@ def enhancement_percent(scan: Volume, baseline: Volume, mask: Volume) -> float:
     return _percent_above(mean_intensity(scan, mask), mean_intensity(baseline, mask), before)
 
 
+def signal_ratio(scan: Volume, baseline: Volume) -> float:
+    """The median of scan over baseline in the body. Most tissue enhances little, so this exposes another gain."""
+    points_ras = baseline.grid.coarsened(baseline.grid.extent_mm.max() / 40).voxel_centres_ras().reshape(-1, 3)
+    both = np.array([values_at(scan, points_ras), values_at(baseline, points_ras)])
+    both = both[:, (both > 0).all(0) & np.isfinite(both).all(0)]
+    if not both.size:
+        return math.nan
+    brightness = np.sqrt(both.prod(0))
+    after, before = both[:, brightness >= 0.75 * brightness.mean()]  # not air
+    return float(np.median(after / before))
+
+
 def contrast_percent(scan: Volume, mask: Volume, around_ras: Array) -> float:
     """How far the mask's mean signal lies above the median at the points around it. The scan's gain cancels."""
     around = values_at(scan, around_ras)
@@ -127,7 +139,7 @@ def _cropped(volume: Volume) -> Volume | None:
     slices = np.flatnonzero(volume.values.any((1, 2)))
     if not len(slices):
         return None
-    plane = volume.values[slices[0] : slices[-1] + 1].any(0)
+    plane = np.asarray(volume.values[slices[0] : slices[-1] + 1].any(0))
     used = slices, np.flatnonzero(plane.any(1)), np.flatnonzero(plane.any(0))
     values = volume.values[tuple(slice(along[0], along[-1] + 1) for along in used)]
     return Volume(values, volume.grid.parallel([along[0] for along in used[::-1]], values.shape[::-1]))
