@@ -9,10 +9,30 @@ if TYPE_CHECKING:
     from guidedmorph.geometry.points import Points
     from guidedmorph.io.itk import to_itk
     from guidedmorph.result import Result
+    from guidedmorph.series.api import correct_phases, load_series, load_study, register_study
+    from guidedmorph.series.types import Prior, Series, Study, Visit
     from guidedmorph.settings import Settings
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Points", "Result", "Settings", "apply", "carry", "load", "register", "to_itk"]
+__all__ = [
+    "InputError",
+    "Points",
+    "Prior",
+    "Result",
+    "Series",
+    "Settings",
+    "Study",
+    "Visit",
+    "apply",
+    "carry",
+    "correct_phases",
+    "load",
+    "load_series",
+    "load_study",
+    "register",
+    "register_study",
+    "to_itk",
+]
 
 _HOMES = {
     "InputError": "errors",
@@ -20,6 +40,8 @@ _HOMES = {
     "Result": "result",
     "Settings": "settings",
     "to_itk": "io.itk",
+    **dict.fromkeys(("Prior", "Series", "Study", "Visit"), "series.types"),
+    **dict.fromkeys(("correct_phases", "load_series", "load_study", "register_study"), "series.api"),
 }
 
 

@@ -1,4 +1,4 @@
-"""A made-up pair of breast MRI scans whose true alignment is known.
+"""Made-up breast MRI, as two visits or as a DCE series, whose true alignment is known.
 
 The anatomy is a function of position in the moving scan's space. The fixed scan reads that same function through a
 closed-form deformation, so neither scan is a resampled copy of the other, and the answer owes nothing to the solver.
@@ -6,7 +6,7 @@ closed-form deformation, so neither scan is a resampled copy of the other, and t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,6 +69,14 @@ class PhantomPair:
     fixed_to_moving: Deformation
 
 
+@dataclass(frozen=True, eq=False)
+class PhantomSeries:
+    phases: tuple[Volume, ...]
+    times_s: tuple[float, ...]
+    lesion: Volume  # as it lies in phase 0
+    landmarks_ras: Array  # (phases, N, 3): the same places in each phase, and in each visit of one seed
+
+
 def scan_grid(
     size: ArrayLike = (160, 112, 56), spacing_mm: ArrayLike | None = None, tilt_degrees: ArrayLike = (0, 0, 0)
 ) -> Grid:
@@ -113,6 +121,47 @@ def breast_pair(
     )
 
 
+def breast_series(
+    seed: int = 0,
+    *,
+    grids: Sequence[Grid] | None = None,
+    times_s: Sequence[float] = (0, 90, 240),
+    motion_mm: float = 2.0,
+    visit: int = 0,
+    lesion_radius_mm: float = _LESION_RADIUS_MM,
+) -> PhantomSeries:
+    """One DCE series of the patient of `breast_pair`. Contrast arrives at time 0, and the lesion enhances most.
+
+    Each later phase is shifted by about `motion_mm`, and pushed by half as much. `grids` has a grid for each phase.
+    Each `visit` above 0 lies in another pose and shape, under another coil.
+    """
+    rng = np.random.default_rng(seed)
+    anatomy = _Anatomy.random(rng)
+    sites_ras = _breast_points(rng, 2000)
+    rng = np.random.default_rng([seed, visit])
+    lying = Deformation.random(rng, sites_ras, 8.0 * bool(visit), bool(visit))
+    shading = tuple(rng.uniform(-0.3, 0.3, 3))
+    grids = grids or [scan_grid()] * len(times_s)
+    landmarks_ras = sites_ras[anatomy.breast_depth_mm(sites_ras.T) > 5][:_LANDMARKS]
+    phases, landmarks = [], []
+    for number, (grid, time_s) in enumerate(zip(grids, times_s, strict=True)):
+        moved_mm = motion_mm * bool(number)
+        motion = Deformation.random(rng, sites_ras, moved_mm / 2, moved_mm / 12)
+
+        def to_anatomy(points_ras: Array, motion: Deformation = motion) -> Array:
+            return lying(motion(points_ras))
+
+        look = _Visit(float(1 - np.exp(-max(time_s, 0) / 50)), (-14, -66, -4), 42, shading, lesion_radius_mm)
+        phases.append(_scan(anatomy, grid, to_anatomy, look, rng)[0])
+        found_ras = landmarks_ras.copy()
+        for _ in range(40):  # the deformation is gentle enough to be undone by iteration
+            found_ras += landmarks_ras - to_anatomy(found_ras)
+        landmarks.append(found_ras)
+    lesion = [anatomy.lesion_depth_mm(lying(points).T, lesion_radius_mm) > 0 for points in slice_points_ras(grids[0])]
+    outline = Volume(np.array(lesion, np.uint8).reshape(grids[0].shape), grids[0])
+    return PhantomSeries(tuple(phases), tuple(map(float, times_s)), outline, np.array(landmarks))
+
+
 @dataclass(frozen=True)
 class _Visit:
     """What differs between the scans, besides the deformation."""
@@ -121,6 +170,7 @@ class _Visit:
     heart_ras: tuple[float, ...]
     heart_radius_mm: float
     shading_per_150_mm: tuple[float, ...]
+    lesion_radius_mm: float = _LESION_RADIUS_MM
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,6 +200,13 @@ class _Anatomy:
     def breast_depth_mm(self, at: Array) -> Array:
         return np.maximum(*(_depth_mm(at, centre, _BREAST_RADII_MM) for centre in _BREASTS_RAS))
 
+    def lesion_depth_mm(self, at: Array, radius_mm: float) -> Array:
+        """The texture roughens its edge, and is looked up only near it."""
+        depth_mm = _depth_mm(at, _LESION_RAS, radius_mm)
+        edge = np.abs(depth_mm) < 20
+        depth_mm[edge] += self.texture(at[:, edge], 1.9)
+        return depth_mm
+
     def tissue(self, at: Array, visit: _Visit, edge_mm: float) -> tuple[Array, Array]:
         """Signal from 0 to about 1, and whether each place is dense tissue."""
         signal, dense = np.zeros(at.shape[1], np.float32), np.zeros(at.shape[1], bool)
@@ -171,7 +228,7 @@ class _Anatomy:
         dense_mm = np.minimum(3 * (gland + core * (0.42 + 0.5 * grain) - 1), np.minimum(breast_mm - 4, 4 - torso_mm))
         found += 0.6 * visit.uptake * vessels
         paint(dense_mm, 0.3 + visit.uptake * (0.33 + 0.04 * grain))
-        paint(_depth_mm(at, _LESION_RAS, _LESION_RADIUS_MM) + grain, 0.35 + 0.7 * visit.uptake**2)
+        paint(self.lesion_depth_mm(at, visit.lesion_radius_mm), 0.35 + 0.7 * visit.uptake**2)
         paint(2.5 - body_mm, 0.48)  # skin
         paint(torso_mm - 10, 0.38 + 0.02 * grain)  # chest muscle
         paint(4.5 - np.hypot(torso_mm - 23, 4 * np.sin(at[2] / 8 + np.abs(at[0]) / 45) * 2), 0.12)  # ribs

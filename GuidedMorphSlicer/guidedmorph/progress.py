@@ -39,3 +39,16 @@ class Steps:
         began = perf_counter()
         yield
         self.seconds[name] = self.seconds.get(name, 0.0) + perf_counter() - began
+
+
+class Parts:
+    """Divides one job's progress evenly among the registrations that it runs in turn."""
+
+    def __init__(self, on_progress: Progress | None, count: int) -> None:
+        self._on_progress, self._count, self._begun = on_progress, count, 0
+
+    def next(self) -> Steps:
+        before = min(self._begun, self._count - 1)
+        self._begun += 1
+        report = self._on_progress
+        return Steps(report and (lambda step, done: report(step, (before + done) / self._count)))

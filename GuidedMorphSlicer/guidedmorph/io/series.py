@@ -1,0 +1,161 @@
+"""4D files: NIfTI, NRRD, and Slicer's volume sequences and MultiVolumes, with their frame times."""
+
+from __future__ import annotations
+
+import math
+import os
+import zlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from guidedmorph.errors import InputError
+from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.volume import Volume
+from guidedmorph.io.files import FilePath, suffix_among
+from guidedmorph.io.images import READERS, _read_nifti, check_size
+from guidedmorph.io.itk import layers_of, quiet
+from guidedmorph.io.nrrd import _header
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
+
+MAX_PHASES = 500
+MAX_SERIES_VOXELS = 4_000_000_000
+SUFFIX = ".seq.nrrd"
+
+_SECONDS_IN = {"ms": 0.001, "msec": 0.001, "s": 1.0, "sec": 1.0, "min": 60.0}
+_NOT_FRAME_TIMES = ("EchoTime", "RepetitionTime", "InversionTime")
+_INDEX_KEYS = ("axis 0 index values", "axis 3 index values")
+_LABELS_KEY = "MultiVolume.FrameLabels"
+
+Frames = tuple[tuple[Volume, ...], tuple[float, ...] | None]
+"""Each phase, and its time in seconds where the source gives times."""
+
+
+def is_series(source: object) -> bool:
+    """Whether a path or SimpleITK image is 4D. Anything else, a damaged file too, is left to the 3D reader."""
+    if isinstance(source, str | os.PathLike):
+        reader = _opened(source)
+        return reader is not None and _holds_frames(reader, reader.GetNumberOfComponents())
+    return hasattr(source, "GetNumberOfComponentsPerPixel") and _holds_frames(
+        source, source.GetNumberOfComponentsPerPixel()
+    )
+
+
+def read_frames(source: FilePath | sitk.Image, what: str) -> Frames:
+    """From a source for which `is_series` holds."""
+    import SimpleITK as sitk
+
+    image = _read(source, what) if isinstance(source, str | os.PathLike) else source
+    if image.GetDimension() == 3:
+        return layers_of(image), _listed_times_s(image, image.GetNumberOfComponentsPerPixel())
+    direction = np.reshape(image.GetDirection(), (4, 4))[:3, :3]
+    grid = Grid.from_lps(image.GetSize()[:3], image.GetOrigin()[:3], image.GetSpacing()[:3], direction)
+    phases = tuple(Volume(values.copy(), grid) for values in sitk.GetArrayViewFromImage(image))
+    # ITK turns NIfTI's time unit into seconds. A step of 1 is what writers store when they know no time.
+    first_s, step_s = image.GetOrigin()[3], image.GetSpacing()[3]
+    even_s = None if step_s == 1 else tuple(round(first_s + n * step_s, 4) for n in range(len(phases)))
+    return phases, _listed_times_s(image, len(phases)) or even_s
+
+
+def check_series_size(count: int, voxels: int, what: str) -> None:
+    if count > MAX_PHASES or voxels > MAX_SERIES_VOXELS:
+        raise InputError(
+            f"The {what} is over the limit of {MAX_PHASES} phases or {MAX_SERIES_VOXELS // 10**9} billion voxels; "
+            "crop it or split it."
+        )
+
+
+def write_sequence(path: Path, frames: Sequence[Volume], times_s: Sequence[float] | None) -> None:
+    """As Slicer saves a volume sequence: frame after frame, so that no 4D copy is made. They share one grid."""
+    dtype = np.result_type(*(frame.values.dtype for frame in frames))
+    first, *fields = _header(np.empty((0, 0, 0), dtype), frames[0].grid, "", {}, False).splitlines()[:-1]
+    header = dict(field.split(": ") for field in fields) | {"dimension": "4"}
+    for name, fourth in (("sizes", len(frames)), ("space directions", "none"), ("kinds", "list")):
+        header[name] += f" {fourth}"
+    header["labels"] = f'"" "" "" "{"time" if times_s else "frame"}"'
+    if times_s:
+        header["units"] = '"" "" "" "s"'
+    lines = [
+        first,
+        *(f"{name}: {text}" for name, text in header.items()),
+        "DataNodeClassName:=vtkMRMLScalarVolumeNode",
+        "axis 3 index type:=numeric",
+        f"axis 3 index values:={' '.join(map(str, times_s or range(len(frames))))}",
+    ]
+    with path.open("wb") as file:
+        file.write("\n".join([*lines, "", ""]).encode())
+        for frame in frames:
+            file.write(np.ascontiguousarray(frame.values, dtype).data)
+
+
+def _opened(path: FilePath) -> sitk.ImageFileReader | None:
+    suffix = suffix_among(path, READERS)
+    if not suffix or not os.path.isfile(path):
+        return None
+
+    import SimpleITK as sitk
+
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO(READERS[suffix])
+    reader.SetFileName(os.fspath(path))
+    try:
+        with quiet():
+            reader.ReadImageInformation()
+    except RuntimeError:
+        return None
+    return reader
+
+
+def _read(path: FilePath, what: str) -> sitk.Image:
+    reader, suffix = _opened(path), suffix_among(path, READERS) or ""
+    damaged = InputError(f"The {what} is truncated or damaged; save or copy it again.")
+    if reader is None:
+        raise damaged
+    size, components = reader.GetSize(), reader.GetNumberOfComponents()
+    check_size(size[:3], what)
+    check_series_size(math.prod(size[3:]) * components, math.prod(size) * components, what)
+    try:
+        with quiet():
+            return _read_nifti(reader, suffix) if suffix.startswith(".nii") else reader.Execute()
+    except (RuntimeError, EOFError, OSError, zlib.error):
+        raise damaged from None
+
+
+def _holds_frames(header: sitk.Image | sitk.ImageFileReader, components: int) -> bool:
+    if header.GetDimension() != 3:
+        return header.GetDimension() == 4 and components == 1
+    keys = _keys(header)
+    if "Segment0_ID" in keys or components == 1 or "color" in keys.get("NRRD_kinds[pixel]", ""):
+        return False
+    # Three values with nothing to say what they are could as well be a colour or a displacement.
+    described = keys.keys() & {*_INDEX_KEYS, _LABELS_KEY} or keys.get("NRRD_kinds[pixel]") == "list"
+    return bool(described) or components != 3
+
+
+def _keys(header: sitk.Image | sitk.ImageFileReader) -> dict[str, str]:
+    wanted = ("axis ", "MultiVolume.Frame", "NRRD_kinds", "NRRD_units", "NRRD_labels", "Segment0_ID")
+    return {key: header.GetMetaData(key) for key in header.GetMetaDataKeys() if key.startswith(wanted)}
+
+
+def _listed_times_s(image: sitk.Image, count: int) -> tuple[float, ...] | None:
+    """A sequence's index, or else a MultiVolume's labels, if they are times."""
+    keys = _keys(image)
+    index = next((keys[key] for key in _INDEX_KEYS if key in keys), "")
+    for text, unit, name in (
+        (index, keys.get("NRRD_units[pixel]"), keys.get("NRRD_labels[pixel]")),
+        (keys.get(_LABELS_KEY, ""), *(keys.get(f"MultiVolume.FrameIdentifyingDICOMTag{k}") for k in ("Units", "Name"))),
+    ):
+        try:
+            values = [float(word) for word in text.replace(",", " ").split()]
+        except ValueError:
+            continue
+        seconds = _SECONDS_IN.get((unit or "").strip().lower())
+        only_counts = values == list(range(count)) and seconds != 60  # Slicer's default unit is s, times or not
+        distinct = len(values) == len(set(values)) == count and np.isfinite(values).all()
+        if seconds and distinct and not only_counts and name not in _NOT_FRAME_TIMES:
+            return tuple(round(value * seconds, 6) for value in values)
+    return None
