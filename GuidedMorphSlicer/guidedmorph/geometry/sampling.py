@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from guidedmorph.geometry import spline
+from guidedmorph.geometry.compose import is_unmoved
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.separable import Matrices, along_axis, tensor
 from guidedmorph.geometry.space import RAS_LPS, Array, translation
@@ -91,9 +92,11 @@ def expanded(vectors: Tensor, bases: Matrices, grid: Grid) -> Iterator[tuple[sli
 
 def warp_volume(volume: Volume, transform: Transform, device: torch.device = CPU) -> Volume:
     """Resample once, linearly, on to the transform's grid. The value type is kept; outside the scan is air."""
+    air = _air(volume.values)
+    if is_unmoved(transform) and volume.grid.matches(transform.grid):  # sampling would round a float's last digits
+        return Volume(np.nan_to_num(volume.values, nan=air, posinf=air, neginf=air), transform.grid)
     source = tensor(volume.values, device)[None]
     warped = np.empty(transform.grid.shape, volume.values.dtype)
-    air = _air(volume.values)
     for slab, where in mapped_voxels(transform, ras_to_sampler(volume.grid), device):
         part = sample(source, where)[0].nan_to_num_(air, air, air).masked_fill_(~inside(where), air)
         warped[slab] = (part if warped.dtype.kind == "f" else part.round_()).cpu().numpy()
