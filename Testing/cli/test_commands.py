@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 import guidedmorph
 from guidedmorph.cli.arguments import parser
 from guidedmorph.cli.main import main
+from guidedmorph.cli.series import OPTIONS
 from guidedmorph.geometry.space import translation
 from guidedmorph.io.points import read_points
 
@@ -18,7 +19,7 @@ def command(*arguments):
 
 
 def test_the_command_line_has_every_option_of_the_python_interface():
-    options = vars(parser().parse_args(["register", "a", "b", "--out", "c"])).keys() - {"command"}
+    options = vars(parser().parse_args(["register", "a", "b", "--out", "c"])).keys() - {"command", *OPTIONS}
     assert options == inspect.signature(guidedmorph.register).parameters.keys() - {"warp", "on_progress"}
 
 

@@ -1,7 +1,8 @@
 """The commands and their options. An option of `register` or `apply` has the name of its argument in Python."""
 
 import argparse
-from typing import NoReturn
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 from guidedmorph import __version__
 from guidedmorph.errors import InputError
@@ -13,6 +14,17 @@ _DEVICE_HELP = "auto (default), cpu, cuda or cuda:N"
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message[0].upper()}{message[1:]}; see '{self.prog} --help'.")
+
+
+def parse(arguments: Sequence[str] | None) -> dict[str, Any]:
+    root = parser()
+    found, left = root.parse_known_args(arguments)
+    # argparse gives an optional MOVING nothing once an option follows FIXED, and leaves those scans over.
+    if found.command == "register" and not found.moving and not any(word.startswith("-") for word in left):
+        found.moving = left
+    elif left:
+        root.error(f"unrecognized arguments: {' '.join(left)}")
+    return vars(found)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -37,8 +49,8 @@ def parser() -> argparse.ArgumentParser:
 
 def _add_register_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
-    add("fixed", metavar="FIXED", help="the scan that stays: NRRD, NIfTI or MetaImage")
-    add("moving", metavar="MOVING", nargs="+", help="the scan that is warped; several get a subfolder each")
+    add("fixed", metavar="FIXED", help="the scan that stays: NRRD, NIfTI or MetaImage, 3D or 4D")
+    add("moving", metavar="MOVING", nargs="*", help="the scan that is warped; several get a subfolder each")
     add("--out", metavar="DIR", required=True, help="the result's folder; an earlier result there is replaced")
     add("--preset", choices=CHOICES["preset"], help=f"default: {Settings.preset}")
     add("--stop-after", choices=CHOICES["stop_after"], help=f"default: {Settings.stop_after}, the last stage")
@@ -50,7 +62,33 @@ def _add_register_options(command: argparse.ArgumentParser) -> None:
     add("--moving-mask", metavar="FILE", help="the organ in the moving scan")
     add("--fixed-guidance", metavar="FILE", help="dense tissue in the fixed scan, to guide stage 2")
     add("--moving-guidance", metavar="FILE", help="dense tissue in the moving scan")
+    add("--fixed-exclusion", metavar="FILE", help="what to leave out of the comparison, such as a clip or an implant")
+    add("--moving-exclusion", metavar="FILE", help="the same in the moving scan")
     add("--initial", metavar="FILE", help="a linear ITK transform to start from")
+    add(
+        "--drive-points",
+        metavar=("FIXED", "MOVING"),
+        nargs=2,
+        help="two lists of points that the fit must bring together",
+    )
+    add("--previous", metavar="DIR", help="a result for these scans, to correct with --drive-points")
+
+    add = command.add_argument_group("to protect and measure lesions").add_argument
+    add("--fixed-lesions", metavar="FILE", help="a label map or segmentation, with one segment for each lesion")
+    add("--moving-lesions", metavar="FILE", help="the same in the moving scan")
+    add("--fixed-baseline", metavar="FILE", help="the fixed visit before contrast, to measure enhancement")
+    add("--moving-baseline", metavar="FILE", help="the moving visit before contrast")
+
+    add = command.add_argument_group(
+        "for series and studies", "Phases are counted from 0. Give a --moving option once for each MOVING, in order."
+    ).add_argument
+    add("--reference", metavar="N", type=int, help="the phase of FIXED that stays as it is")
+    add("--times", metavar="S", type=float, nargs="+", help="each phase's time in seconds; in a study, FIXED's")
+    add("--fixed-phases", metavar="FILE", nargs="+", help="the phases that follow FIXED in its visit")
+    add("--fixed-others", metavar="FILE", nargs="+", help="that visit's other series, such as T2 and ADC")
+    add("--moving-phases", metavar="FILE", nargs="*", action="append", help="the phases that follow MOVING")
+    add("--moving-others", metavar="FILE", nargs="*", action="append", help="its other series, which follow the fit")
+    add("--moving-times", metavar="S", type=float, nargs="*", action="append", help="its phases' times")
 
     add = command.add_argument_group("to carry over and to check (these never drive the fit)").add_argument
     add("--labels", metavar="FILE", action="append", help="the moving scan's labels, to warp; may be repeated")

@@ -4,6 +4,8 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+from guidedmorph.cli.tables import lesion_lines
+
 _CLEAR_LINE = "\r" + " " * 40 + "\r"
 _ACTIVITIES = {
     "mask": "Finding the region to fit",
@@ -43,7 +45,15 @@ def say(text: str) -> None:
 
 def summary(report: dict[str, Any]) -> str:
     """The verdict, its reasons, and the checks that the user asked for."""
-    lines = [f"Verdict: {report['verdict']}", *(f"  {reason}" for reason in report["reasons"])]
+    return "\n".join([*verdict(report), *checks(report)])
+
+
+def verdict(report: dict[str, Any]) -> list[str]:
+    return [f"Verdict: {report['verdict']}", *(f"  {reason}" for reason in report["reasons"])]
+
+
+def checks(report: dict[str, Any]) -> list[str]:
+    lines = []
     if errors := report.get("tre_mm"):
         before, after = (_shown(errors[when]["mean"]) for when in ("before", "after"))
         lines.append(f"Mean landmark error: {before} mm before, {after} mm after")
@@ -54,7 +64,7 @@ def summary(report: dict[str, Any]) -> str:
             dice.append(f"{sum(scores) / len(scores):.2f} {when}")
     if dice:
         lines.append(f"Mean Dice: {', '.join(dice)}")
-    return "\n".join(lines)
+    return lines + lesion_lines(report.get("lesions") or [])
 
 
 def _shown(figure: float | None) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from guidedmorph import api
 from guidedmorph.carrying import Item, write_item
 from guidedmorph.cli import console
-from guidedmorph.cli.register import conclude
+from guidedmorph.cli.outcome import conclude
 from guidedmorph.io import folder
 from guidedmorph.io.files import replacing
 

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from guidedmorph.cli import console
-from guidedmorph.cli.arguments import parser
+from guidedmorph.cli.arguments import parse
 from guidedmorph.errors import InputError
 from guidedmorph.threads import import_numpy_on_one_thread
 
@@ -21,7 +21,7 @@ INTERRUPTED = 130
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status. A fault of ours is raised, so Python prints it and exits with 1."""
     try:
-        options = vars(parser().parse_args(arguments))
+        options = parse(arguments)
         import_numpy_on_one_thread()
         command = import_module(f"guidedmorph.cli.{options.pop('command')}")
         return int(command.run(**options))

@@ -1,25 +1,33 @@
-"""`guidedmorph register`."""
+"""`guidedmorph register`: pairs of scans, the phases of one series, or a study."""
 
 from pathlib import Path
 from typing import Any
 
-from guidedmorph import api
-from guidedmorph.cli import console
+from guidedmorph import api, inputs
+from guidedmorph.cli import console, series
+from guidedmorph.cli.outcome import conclude, result_folders
 from guidedmorph.errors import InputError
-from guidedmorph.io.files import suffix_among
-from guidedmorph.io.images import READERS
+from guidedmorph.io.series import is_series
 from guidedmorph.job import read_job
-from guidedmorph.result import Result
-
-FAILED = 3
-_OF_ONE_MOVING_SCAN = ("moving_mask", "moving_guidance", "initial", "labels", "moving_points")
-_SHARED_FILES = ("fixed_mask", "fixed_guidance", "settings")
+from guidedmorph.series.api import of_one_moving_scan
+from guidedmorph.series.jobs import PHASES_PRESET
+from guidedmorph.series.reading import paths_in
 
 
 def run(fixed: str, moving: list[str], out: str, **options: Any) -> int:
-    folders = [Path(out)]
+    lists = {name: options.pop(name) for name in series.OPTIONS}
+    if len(moving) > 1 and (name := of_one_moving_scan(options)):
+        raise InputError(f"--{name.replace('_', '-')} belongs to one moving image; register each by itself.")
+    preset = inputs.as_settings(options["settings"], preset=options["preset"]).preset
+    if preset == PHASES_PRESET or not (moving or options["preset"] or options["settings"]):
+        return series.run_phases(fixed, moving, Path(out), lists, options)
+    if not moving:
+        raise InputError(f"No moving scan was given; give one, or correct a 4D file with --preset {PHASES_PRESET}.")
+    if any(given is not None for given in lists.values()) or any(map(is_series, (fixed, *moving))):
+        return series.run_study(fixed, moving, Path(out), lists, options)
+
+    folders = result_folders(Path(out), moving)
     if len(moving) > 1:
-        folders = [Path(out, name) for name in _subfolder_names(moving)]
         _check_all(fixed, moving, folders, options)
     statuses = [
         conclude(api.register(fixed, scan, out=folder, on_progress=console.show_progress, **options), folder)
@@ -28,26 +36,9 @@ def run(fixed: str, moving: list[str], out: str, **options: Any) -> int:
     return max(statuses)
 
 
-def conclude(result: Result, folder: Path) -> int:
-    """Print the outcome, and return its exit status."""
-    console.say(f"{console.summary(result.report)}\nWritten to {folder}")
-    return FAILED if result.verdict == "failed" else 0
-
-
-def _subfolder_names(moving: list[str]) -> list[str]:
-    """The files' names without their suffixes, numbered if any two are alike."""
-    stems = [Path(path).name[: -len(suffix_among(path, READERS) or "") or None].strip(". ") for path in moving]
-    if all(stems) and len({stem.casefold() for stem in stems}) == len(stems):
-        return stems
-    return [f"{number}-{stem}" for number, stem in enumerate(stems, 1)]
-
-
 def _check_all(fixed: str, moving: list[str], folders: list[Path], options: dict[str, Any]) -> None:
     """Refuse before the first pair is solved. The scans are read again later, so that memory holds one at a time."""
-    for name in _OF_ONE_MOVING_SCAN:
-        if options[name]:
-            raise InputError(f"--{name.replace('_', '-')} belongs to one moving image; register each by itself.")
-    input_paths = [fixed, *moving, *(options[name] for name in _SHARED_FILES if options[name])]
+    input_paths = list(paths_in([fixed, moving, options]))
     for number, (scan, folder) in enumerate(zip(moving, folders, strict=True), 1):
         try:
             read_job(fixed, scan, out=folder, **options).check_out(input_paths)

@@ -38,7 +38,7 @@ class SeriesJob:
         drawn["fixed_exclusion"] = scans.exclusion
         if self.lesions_phase in (self.reference, phase):
             drawn["moving_lesions" if self.lesions_phase == phase else "fixed_lesions"] = scans.lesions
-        options = drawn | _given(self.options) | {"preset": PHASES_PRESET}
+        options: dict[str, Any] = {**drawn, **_given(self.options), "preset": PHASES_PRESET}
         return read_job(scans.phases[self.reference], scans.phases[phase], out=self.pair_folders.get(phase), **options)
 
     def check(self, input_paths: Sequence[FilePath]) -> None:
@@ -77,7 +77,7 @@ class StudyJob:
             for name in ("mask", "exclusion", "lesions")
         }
         out = self.pair_folders[index] if self.pair_folders else None
-        return read_job(fixed, moving, **(drawn | {"out": out} | _given(self.options) | more))
+        return read_job(fixed, moving, out=out, **(drawn | _given(self.options) | more))
 
     def check(self, input_paths: Sequence[FilePath]) -> None:
         """Refuse whatever would stop the job halfway."""
