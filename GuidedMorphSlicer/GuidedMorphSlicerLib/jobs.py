@@ -8,6 +8,7 @@ from guidedmorph.progress import Progress
 from GuidedMorphSlicerLib.errors import Cancelled
 from GuidedMorphSlicerLib.vtk_bridge import Node
 from GuidedMorphSlicerLib.worker import Call, Worker
+from GuidedMorphSlicerLib.writing import all_or_nothing
 
 _POLL_S = 0.005
 
@@ -42,6 +43,18 @@ class Job:
         if not all(self._scene.IsNodePresent(node) for node in self._inputs):
             self._stop("The job was stopped because one of its inputs left the scene.")
         return self._call.done
+
+    def then(self, action: Callable[[Node], None]) -> None:
+        """Let `action` add more nodes, once it is given the main one."""
+        add_nodes = self._add_nodes
+
+        def add_all(answer: dict[str, Any]) -> Node:
+            with all_or_nothing(self._scene):
+                node = add_nodes(answer)
+                action(node)
+            return node
+
+        self._add_nodes = add_all
 
     def cancel(self) -> None:
         """Stop, unless the result has already been taken."""

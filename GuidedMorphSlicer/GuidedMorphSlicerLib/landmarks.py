@@ -9,6 +9,7 @@ import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import slicer
 
 from guidedmorph.errors import InputError
@@ -61,9 +62,7 @@ class LandmarkCheck:
     @classmethod
     def find(cls, logic: Logic, transform_node: Node) -> LandmarkCheck | None:
         """Resume the check that this result has in its scene, as after reopening. Adds no point list."""
-        table = _table_of(transform_node)
-        has_lists = table and all(table.GetNodeReference(_ROLE + role) for role in _NEW_LISTS)
-        return cls(logic, transform_node) if has_lists else None
+        return cls(logic, transform_node) if lists_of(transform_node) else None
 
     @property
     def fixed_points(self) -> Node | None:
@@ -129,7 +128,8 @@ class LandmarkCheck:
         if lists != stored:
             _record(table, by_name=False)
         for role, node in lists.items():
-            table.SetNodeReferenceID(_ROLE + role, (node or self._add_list(*_NEW_LISTS[role])).GetID())
+            chosen = node or writing.add_point_list(scene, *_NEW_LISTS[role], result.folder, "P")
+            table.SetNodeReferenceID(_ROLE + role, chosen.GetID())
         if not table.GetAttribute(RECORD):
             _record(table, by_name=False)
         if not table.GetNodeReference(_ROLE + "chart"):
@@ -137,6 +137,8 @@ class LandmarkCheck:
         return table
 
     def _refuse_unfit(self, lists: dict[str, Node | None]) -> None:
+        if set(lists.values()) & set(self._result.drive_points or ()):
+            raise InputError("Those points drive the fit, so they cannot check it; choose other lists.")
         for role, node in lists.items():
             if node is not None:
                 reading.require(node, role.replace("_", " "), reading.MARKUPS)
@@ -147,13 +149,6 @@ class LandmarkCheck:
             raise InputError("The same point list is chosen twice; choose one list for each scan.")
         if moving is not None and moving is self._result.points:
             raise InputError("That point list has already been warped; choose the one placed on the prior scan.")
-
-    def _add_list(self, name: str, colour: Triple) -> Node:
-        node = writing.add_to_folder(self._scene, slicer.vtkMRMLMarkupsFiducialNode(), name, self._result.folder)
-        node.SetControlPointLabelFormat("P%d")  # so that points added with Slicer's own tools pair by name too
-        node.CreateDefaultDisplayNodes()
-        node.GetDisplayNode().SetSelectedColor(colour)
-        return node
 
     def _observe_scene(self) -> None:
         def observe(subject: Any, *events: int, then: Callable[[], None] = self._changed) -> None:
@@ -217,6 +212,25 @@ class LandmarkCheck:
         self.rows = measured(self._registration, fixed, moving, pairing)
         self.summary = summary_of(self.rows)
         self.pairing = f"Points are paired by {'name' if pairing.by_name else 'order, as their names differ'}."
+
+
+def lists_of(transform_node: Node) -> list[Node]:
+    """The two lists of a result's check, or none."""
+    table = _table_of(transform_node)
+    lists = [table.GetNodeReference(_ROLE + role) for role in _NEW_LISTS] if table else []
+    return lists if all(lists) else []
+
+
+def as_options(fixed_node: Node | None, moving_node: Node | None) -> dict[str, Node]:
+    """For `Logic.start`. Finished lists count towards the verdict. Unfinished ones must not stop a registration."""
+    lists = dict(zip(_NEW_LISTS, (fixed_node, moving_node), strict=True))
+    try:
+        fixed, moving = (reading.points(node, role) for role, node in lists.items())
+        partners = np.array([pair[1] for pair in pair_up(fixed, moving).rows], dtype=int)
+    except InputError:
+        return {}
+    is_usable = fixed_node is not moving_node and np.isfinite(fixed.ras + moving.ras[partners]).all(1).any()
+    return lists if is_usable else {}
 
 
 def _record(table: Node, *, by_name: bool) -> None:

@@ -9,7 +9,7 @@ import vtk
 
 from guidedmorph.io.files import FilePath, replacing
 from guidedmorph.io.point_tables import as_spreadsheet_text
-from GuidedMorphSlicerLib import writing
+from GuidedMorphSlicerLib import tables, writing
 from GuidedMorphSlicerLib.landmarks_rows import Row, Triple
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
@@ -57,7 +57,7 @@ def fill_chart(chart: Node, rows: Sequence[Row]) -> None:
 def fill_table(node: Node, rows: Sequence[Row]) -> None:
     """Every column is text, so that a cell without a figure stays empty, also in a saved scene."""
     cells = [_cells(row, row.fixed_name, row.moving_name, digits=2) for row in rows]
-    _fill(node, {name: (vtk.vtkStringArray, [line[n] for line in cells]) for n, name in enumerate(_COLUMNS)})
+    tables.fill(node, {name: (vtk.vtkStringArray, [line[n] for line in cells]) for n, name in enumerate(_COLUMNS)})
 
 
 def write_csv(path: FilePath, rows: Sequence[Row], by_name: bool) -> None:
@@ -89,19 +89,4 @@ def _fill_values(node: Node, rows: Sequence[Row]) -> None:
         "Before": (vtk.vtkDoubleArray, [row.before_mm for row in rows]),
         "After": (vtk.vtkDoubleArray, [row.after_mm for row in rows]),
     }
-    _fill(node, columns)
-
-
-def _fill(node: Node, columns: dict[str, tuple[type, Sequence[object]]]) -> None:
-    """In one step, so that no view meets a half-filled table; and in the same vtkTable, which plots hold on to."""
-    table = vtk.vtkTable()
-    for name, (kind, values) in columns.items():
-        column = kind()
-        column.SetName(name)
-        for value in values:
-            column.InsertNextValue(value)
-        table.AddColumn(column)
-    was_modifying = node.StartModify()
-    node.GetTable().ShallowCopy(table)
-    node.GetTable().Modified()
-    node.EndModify(was_modifying)
+    tables.fill(node, columns)

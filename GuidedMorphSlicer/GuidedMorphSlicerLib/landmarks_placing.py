@@ -77,4 +77,5 @@ def _unused_name(lists: tuple[Node, Node]) -> str:
         for index in range(node.GetNumberOfControlPoints())
     }
     first = max(node.GetNumberOfControlPoints() for node in lists) + 1
-    return next(f"P{number}" for number in count(first) if f"p{number}" not in taken)
+    letter = "D" if lists[0].GetControlPointLabelFormat() == "D%d" else "P"  # a list of driving points
+    return next(f"{letter}{number}" for number in count(first) if f"{letter}{number}".casefold() not in taken)

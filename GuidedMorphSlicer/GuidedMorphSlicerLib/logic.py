@@ -11,7 +11,7 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.volume import Segmentation
 from guidedmorph.progress import Progress
 from guidedmorph.settings import Settings
-from GuidedMorphSlicerLib import reading, writing
+from GuidedMorphSlicerLib import landmarks, reading, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.jobs import Job
 from GuidedMorphSlicerLib.resampling import Resampling
@@ -65,6 +65,14 @@ class Logic:
         fixed_guidance: Mask | None = None,
         moving_guidance: Mask | None = None,
         initial: Any = None,
+        fixed_exclusion: Mask | None = None,
+        moving_exclusion: Mask | None = None,
+        fixed_lesions: Mask | None = None,
+        moving_lesions: Mask | None = None,
+        fixed_baseline: Node | None = None,
+        moving_baseline: Node | None = None,
+        drive_points: Sequence[Node] | None = None,
+        previous: Node | None = None,
         labels: Node | Sequence[Node] = (),
         fixed_labels: Node | Sequence[Node] = (),
         fixed_points: Node | None = None,
@@ -74,6 +82,7 @@ class Logic:
         on_progress: Progress | None = None,
     ) -> Job:
         """Read the nodes as they are now, and begin. The options are those of `guidedmorph.register`."""
+        earlier = None if previous is None else _earlier(Result(previous), fixed, moving, drive_points)
         later = Resampling()
         scans = {
             "fixed": reading.volume(fixed, "fixed scan", later),
@@ -84,7 +93,13 @@ class Logic:
             "moving_mask": moving_mask,
             "fixed_guidance": fixed_guidance,
             "moving_guidance": moving_guidance,
+            "fixed_exclusion": fixed_exclusion,
+            "moving_exclusion": moving_exclusion,
+            "fixed_lesions": fixed_lesions,
+            "moving_lesions": moving_lesions,
         }
+        baselines = {"fixed_baseline": fixed_baseline, "moving_baseline": moving_baseline}
+        driving = None if drive_points is None else [reading.points(n, "driving points") for n in _listed(drive_points)]
         points = {"fixed_points": fixed_points, "moving_points": moving_points}
         label_copies = [writing.LabelCopy(node, "labels", scans["moving"].grid, later) for node in _listed(labels)]
         request: dict[str, Any] = {
@@ -95,6 +110,13 @@ class Logic:
                 if source is not None
             },
             **{name: reading.points(node, name.replace("_", " ")) for name, node in points.items() if node is not None},
+            **{
+                name: reading.volume(node, name.replace("_", " "), later)
+                for name, node in baselines.items()
+                if node is not None
+            },
+            "drive_points": driving,
+            "previous": earlier,
             "labels": [copy.labels for copy in label_copies],
             "fixed_labels": [
                 reading.labels(node, "fixed labels", scans["fixed"].grid, later) for node in _listed(fixed_labels)
@@ -113,6 +135,11 @@ class Logic:
         def add_nodes(answer: dict[str, Any]) -> Node:
             with writing.all_or_nothing(fixed.GetScene()):
                 result = Result.add(answer, fixed, moving, *world_to_scans)
+                listed = {"labels": _listed(labels), "fixed_labels": _listed(fixed_labels)}
+                result.keep_inputs(masks | baselines | points | listed)
+                # Lists that lack some of the pairs which drove the fit would misrepresent it.
+                if driving and len(result.driving_rows) == np.isfinite(driving[0].ras).all(1).sum():
+                    result.drive_points = _listed(drive_points)
                 if answer["warped"]:
                     result.add_warped("warped", writing.volume_node(answer["warped"], moving), moving)
                 for copy, warped in zip(label_copies, answer["labels"], strict=True):
@@ -122,7 +149,7 @@ class Logic:
                     result.add_warped("points", points_copy.node(moving_to_fixed), moving_points)
             return result.node
 
-        inputs = _in_one_scene(fixed, moving, *_listed(labels), *_listed(moving_points))
+        inputs = _in_one_scene(fixed, moving, *_listed(labels), *_listed(moving_points), *_listed(drive_points))
         return Job(self.worker, self._submit("register", request, later), inputs, add_nodes, on_progress)
 
     def start_carry(
@@ -182,6 +209,17 @@ class Logic:
 
 def _listed(nodes: Node | Sequence[Node] | None) -> list[Node]:
     return [] if nodes is None else list(nodes) if isinstance(nodes, list | tuple) else [nodes]
+
+
+def _earlier(result: Result, fixed: Node, moving: Node, drive_points: Sequence[Node] | None) -> dict[str, Any]:
+    if reading.is_under(moving, result.node) or reading.is_under(fixed, result.inverse):
+        raise InputError("A scan is under the result that is to be corrected; take it out of that transform first.")
+    if set(landmarks.lists_of(result.node)) & set(_listed(drive_points)):
+        raise InputError("Those points check the result, so they cannot drive it; place driving points of their own.")
+    report = result.report or {"settings": result.settings}
+    if tuple(_listed(drive_points)) == result.drive_points:
+        report.pop("drive_points_mm", None)  # the lists held every pair, so one that they lack now has been deleted
+    return {"registration": result.registration(), "report": report}
 
 
 def _in_one_scene(*nodes: Node) -> Sequence[Node]:

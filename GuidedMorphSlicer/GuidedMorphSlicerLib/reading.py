@@ -4,6 +4,7 @@ Voxels may be views of a node's own memory: send them to the worker before the s
 input in messages, since a node's name can identify a patient. Resampling is left to `later`, if that is given.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -102,7 +103,8 @@ def mask(
     if segment is None:
         raise InputError(f"The segmentation given as the {role} has no such segment; give one of its segment IDs.")
     layer = found.layers[segment.layer]
-    return Volume(layer.values == segment.value, layer.grid)
+    alone = Volume((layer.values == segment.value).astype(np.uint8), layer.grid)
+    return Segmentation((alone,), (replace(segment, layer=0, value=1),))
 
 
 def points(node: Node, role: str) -> Points:

@@ -17,13 +17,17 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Registration, Transform
-from GuidedMorphSlicerLib import reading, writing
+from GuidedMorphSlicerLib import lesions, reading, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.vtk_bridge import Node, VtkTransform
 
 FORMAT_VERSION = 1
 RECORD = "GuidedMorph.Result"  # the attribute that only result nodes have
 _ROLE = "GuidedMorph."
+_INPUT = "input."
+_LISTED = ("labels", "fixed_labels")
+_DRIVING = ("fixed_driving", "moving_driving")
 _EDITED_MM = 0.01
 
 
@@ -72,12 +76,49 @@ class Result:
         writing.add_to_folder(scene, report, f"{name} report", folder)
         for role, node in {"fixed": fixed, "moving": moving, "inverse": inverse, "report": report}.items():
             forward.SetNodeReferenceID(_ROLE + role, node.GetID())
-        return cls(forward)
+        result = cls(forward)
+        result._add_findings(answer, name)
+        return result
+
+    def _add_findings(self, answer: dict[str, Any], name: str) -> None:
+        if answer.get("unmatched"):
+            node = self._add("unmatched", writing.segmentation_node(answer["unmatched"]), _("not matched"))
+            node.CreateDefaultDisplayNodes()
+            node.GetDisplayNode().SetVisibility2DFill(False)
+            node.GetDisplayNode().SetVisibility(False)  # it fits one scan only, over which a review draws it
+        if answer.get("doubt"):
+            node = self._add("doubt", writing.volume_node(answer["doubt"], None), f"{name} doubt")
+            writing.set_window(node, 0, 1)
+        if found := self.lesions:
+            self._add("lesion_table", lesions.table_node(found), f"{name} lesions")
+
+    def _add(self, role: str, node: Node, name: str) -> Node:
+        writing.add_to_folder(self.node.GetScene(), node, name, self.folder)
+        self.node.AddNodeReferenceID(_ROLE + role, node.GetID())
+        return node
+
+    def keep_inputs(self, inputs: dict[str, Any]) -> None:
+        """By option: a node, a list of nodes, or (segmentation, segment ID). A correction is given the same."""
+        kept = self._record["inputs"] = {}
+        for name, given in inputs.items():
+            is_segment = isinstance(given, tuple)
+            nodes = [given[0]] if is_segment else given if name in _LISTED else [given]
+            for node in filter(self.node.GetScene().IsNodePresent, filter(None, nodes)):
+                self.node.AddNodeReferenceID(_ROLE + _INPUT + name, node.GetID())
+                kept[name] = given[1] if is_segment else None
+        self.node.SetAttribute(RECORD, json.dumps(self._record))
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """The masks, outlines, labels and points that it was made with, as options of `register`."""
+        found: dict[str, Any] = {}
+        for name, segment_id in self._record.get("inputs", {}).items():
+            if nodes := self._all(_INPUT + name):
+                found[name] = nodes if name in _LISTED else (nodes[0], segment_id) if segment_id else nodes[0]
+        return found
 
     def add_warped(self, role: str, node: Node, source: Node) -> Node:
-        writing.add_to_folder(self.node.GetScene(), node, f"{source.GetName()} warped", self.folder)
-        writing.show_like(node, source)
-        self.node.AddNodeReferenceID(_ROLE + role, node.GetID())
+        writing.show_like(self._add(role, node, f"{source.GetName()} warped"), source)
         return node
 
     @property
@@ -132,6 +173,38 @@ class Result:
     @property
     def carried(self) -> list[Node]:
         return self._all("carried")
+
+    @property
+    def unmatched(self) -> Node | None:
+        return self._one("unmatched")
+
+    @property
+    def doubt(self) -> Node | None:
+        return self._one("doubt")
+
+    @property
+    def lesion_table(self) -> Node | None:
+        return self._one("lesion_table")
+
+    @property
+    def lesions(self) -> list[lesions.Lesion]:
+        return list((self.report or {}).get("lesions", ()))
+
+    @property
+    def driving_rows(self) -> list[dict[str, Any]]:
+        """The report's row for each pair of points that drove the fit."""
+        return list((self.report or {}).get("drive_points_mm", {}).get("points", ()))
+
+    @property
+    def drive_points(self) -> tuple[Node, Node] | None:
+        """The two lists that a correction of this result adds its pairs to."""
+        fixed, moving = map(self._one, _DRIVING)
+        return (fixed, moving) if fixed and moving else None
+
+    @drive_points.setter
+    def drive_points(self, lists: Sequence[Node]) -> None:
+        for role, node in zip(_DRIVING, lists, strict=True):
+            self.node.SetNodeReferenceID(_ROLE + role, node.GetID())
 
     def registration(self) -> Registration:
         """The engine's own form, between the two scans as they were displayed when they were registered."""

@@ -26,8 +26,16 @@ def warm() -> dict[str, str]:
 
 
 def register(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
-    result = api.register(**request, on_progress=on_progress)
+    if earlier := request.get("previous"):
+        request = request | {"previous": api.Result(earlier["registration"], None, (), earlier["report"])}
+    return _answer(api.register(**request, on_progress=on_progress))
+
+
+def _answer(result: api.Result) -> dict[str, Any]:
+    unmatched = result.unmatched
     return {
+        "unmatched": unmatched if unmatched and unmatched.layers[0].values.any() else None,
+        "doubt": result.doubt,
         "registration": result.registration,
         "warped": result.warped,
         "labels": result.labels,

@@ -59,12 +59,46 @@ def show_like(node: Node, source: Node) -> None:
             display.SetWindowLevel(model.GetWindow(), model.GetLevel())
 
 
+def set_window(node: Node, low: float, high: float) -> None:
+    node.CreateDefaultDisplayNodes()
+    node.GetDisplayNode().AutoWindowLevelOff()
+    node.GetDisplayNode().SetWindowLevelMinMax(low, high)
+
+
 def volume_node(volume: Volume, source: Node) -> Node:
     """None of the source's attributes is copied, since its DICOM identifiers name other pixels."""
     is_labels = reading.is_a(source, reading.LABEL_MAP)
     node = slicer.vtkMRMLLabelMapVolumeNode() if is_labels else slicer.vtkMRMLScalarVolumeNode()
     node.SetIJKToRASMatrix(bridge.vtk_matrix(volume.grid.ijk_to_ras))
     node.SetAndObserveImageData(bridge.filled(vtk.vtkImageData(), volume.values))
+    return node
+
+
+def segmentation_node(labels: Segmentation, descriptions: dict[str, Any] | None = None) -> Node:
+    """`descriptions` are vtkSegments without voxels, by segment ID. By default the labels describe themselves."""
+    if descriptions is None:
+        descriptions = {f"Segment_{number}": slicer.vtkSegment() for number in range(1, len(labels.segments) + 1)}
+        for segment, place in zip(descriptions.values(), labels.segments, strict=True):
+            segment.SetName(place.name)
+            segment.SetColor(place.colour)
+    images = [bridge.oriented_image(layer) for layer in labels.layers]
+    node = slicer.vtkMRMLSegmentationNode()
+    segmentation = node.GetSegmentation()
+    segmentation.SetSourceRepresentationName(reading.BINARY_LABELMAP)
+    geometry = slicer.vtkSegmentationConverter.SerializeImageGeometry(images[0])
+    segmentation.SetConversionParameter(reading.REFERENCE_GEOMETRY, geometry)
+    for (segment_id, segment), place in zip(descriptions.items(), labels.segments, strict=True):
+        segment.SetLabelValue(place.value)
+        segment.AddRepresentation(reading.BINARY_LABELMAP, images[place.layer])
+        segmentation.AddSegment(segment, segment_id)
+    return node
+
+
+def add_point_list(scene: Scene, name: str, colour: tuple[float, ...], folder: int, letter: str) -> Node:
+    node = add_to_folder(scene, slicer.vtkMRMLMarkupsFiducialNode(), name, folder)
+    node.SetControlPointLabelFormat(f"{letter}%d")  # so that points added with Slicer's own tools pair by name too
+    node.CreateDefaultDisplayNodes()
+    node.GetDisplayNode().SetSelectedColor(colour)
     return node
 
 
@@ -83,17 +117,7 @@ class LabelCopy:
     def node(self, warped: Segmentation) -> Node:
         if isinstance(self.labels, Volume):
             return volume_node(warped.layers[0], self.source)
-        images = [bridge.oriented_image(layer) for layer in warped.layers]
-        node = slicer.vtkMRMLSegmentationNode()
-        segmentation = node.GetSegmentation()
-        segmentation.SetSourceRepresentationName(reading.BINARY_LABELMAP)
-        geometry = slicer.vtkSegmentationConverter.SerializeImageGeometry(images[0])
-        segmentation.SetConversionParameter(reading.REFERENCE_GEOMETRY, geometry)
-        for (segment_id, segment), place in zip(self._descriptions.items(), self.labels.segments, strict=True):
-            segment.SetLabelValue(place.value)
-            segment.AddRepresentation(reading.BINARY_LABELMAP, images[place.layer])
-            segmentation.AddSegment(segment, segment_id)
-        return node
+        return segmentation_node(Segmentation(warped.layers, self.labels.segments), self._descriptions)
 
 
 class MarkupsCopy:

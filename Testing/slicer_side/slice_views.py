@@ -90,8 +90,8 @@ class Screen:
         renderer.AddViewProp(actor)
         factory = slicer.vtkMRMLSliceViewDisplayableManagerFactory.GetInstance()
         factory.SetMRMLApplicationLogic(self.scene.logics[0])
-        for kind in ("Crosshair", "Markups", "ColorLegend", "Transforms"):
-            manager = f"vtkMRML{kind}DisplayableManager" + "2D" * (kind == "Transforms")
+        for kind in ("Crosshair", "Markups", "ColorLegend", "Transforms", "Segmentations"):
+            manager = f"vtkMRML{kind}DisplayableManager" + "2D" * (kind in ("Transforms", "Segmentations"))
             if not factory.IsDisplayableManagerRegistered(manager):
                 factory.RegisterDisplayableManager(manager)
         group = factory.InstantiateDisplayableManagers(renderer)

@@ -21,6 +21,7 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import apply_matrix
 from guidedmorph.geometry.spline import SplineField
 from guidedmorph.geometry.transform import Registration, Transform
+from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from guidedmorph.phantom import scan_grid
 from GuidedMorphSlicerLib import reading
 from GuidedMorphSlicerLib import vtk_bridge as bridge
@@ -43,7 +44,7 @@ def grey(values):
     return values * 255 / WINDOW
 
 
-def add_case(scene, *, parents=False, bend_mm=5.0, lesion=False, coarse=1):
+def add_case(scene, *, parents=False, bend_mm=5.0, lesion=False, coarse=1, preset="breast-visits", maps=False):
     """The prior misses the current scan's left side, and the result holds the exact transform between them."""
     fixed_grid = scan_grid(np.array([72, 60, 18]) // coarse, np.array([2.0, 2.2, 4.0]) * coarse, (12, 0, 6))
     moving_grid = scan_grid(np.array([60, 96, 36]) // coarse, np.array([2.1, 1.9, 3.5]) * coarse, (-5, 8, 0))
@@ -77,7 +78,14 @@ def add_case(scene, *, parents=False, bend_mm=5.0, lesion=False, coarse=1):
     colours.SaveWithSceneOff()
     display.SetAndObserveColorNodeID(colours.GetID())
     nodes[0].SetAndObserveDisplayNodeID(display.GetID())
-    answer = {"registration": registration, "report": json.dumps({"verdict": "good", "settings": {}}), "notes": []}
+    report = json.dumps({"verdict": "good", "settings": {"preset": preset}})
+    answer = {"registration": registration, "report": report, "notes": []}
+    if maps:
+        grid = fixed_grid.coarsened(3)
+        apart_mm = np.linalg.norm(grid.voxel_centres_ras() - lesion_ras, axis=-1)
+        ball = Volume((apart_mm < 12).astype(np.uint8), grid)
+        answer["unmatched"] = Segmentation((ball,), (Segment(0, 1, "not matched", (1, 0.6, 0)),))
+        answer["doubt"] = Volume((apart_mm < 20).astype(np.float32), grid)
     node = Result.add(answer, *nodes, *(bridge.frozen(reading.from_world(scan)) for scan in nodes)).node
     stages = {"unregistered": lambda ras: ras, "affine": lambda ras: apply_matrix(affine, ras)}
     stages["deformable"] = lambda ras: forward(ras.reshape(-1, 3)).reshape(ras.shape)
@@ -306,7 +314,7 @@ def test_scrolling_zooming_and_windowing_one_view_moves_the_other(case):
 def test_a_jump_shows_the_same_tissue_in_the_unwarped_scan_in_either_direction(open_case, parents):
     case = open_case(parents=parents)
     review, screen, rng = case.review, case.screen, np.random.default_rng(2)
-    for mode, where in zip(MODES, 2 * [RIGHT, LEFT, "fixed", "moving"], strict=True):
+    for mode, where in zip(MODES, 3 * [RIGHT, LEFT, "fixed", "moving"], strict=False):
         review.show(mode)
         fixed = rng.uniform((0, -40, -15), (50, 40, 15))
         moving = case.forward(fixed[None])[0]
@@ -377,6 +385,53 @@ def test_slicer_draws_the_grid_and_legend_and_passes_on_real_clicks(open_case):
         assert np.allclose(case.forward(markers(case, LEFT)), markers(case, RIGHT), atol=0.01)
     case.screen.click(LEFT, ras, "Right")
     assert not case.review.following_clicks
+
+
+def test_doubt_tints_the_current_scan_where_it_is_high_and_a_result_without_it_says_so(open_case):
+    case = open_case(maps=True)
+    case.review.jump("fixed", case.lesion_ras)
+    case.review.show("doubt")
+    apart_mm, tint = (
+        np.linalg.norm(case.screen.ras(LEFT) - case.lesion_ras, axis=-1),
+        np.ptp(case.screen.pixels(LEFT), axis=-1),
+    )
+    assert tint[apart_mm < 15].min() > 60 and tint[(apart_mm > 26) & (apart_mm < 35)].max() < 3
+    case.review.close()
+    case.scene.RemoveNode(Result(case.node).doubt)
+    review = Review(Logic(), case.node)
+    review.show("doubt")
+    assert "no map of doubt" in review.captions()[LEFT] and np.ptp(case.screen.pixels(LEFT), axis=-1).max() < 3
+
+
+def test_what_was_not_matched_is_outlined_on_the_current_scan_alone_and_called_no_diagnosis(open_case):
+    has_opengl = bool(os.environ.get("GUIDEDMORPH_OPENGL"))
+    case = open_case(maps=True, windows=has_opengl)
+    case.review.jump("fixed", case.lesion_ras)
+    case.review.follow_clicks(False)
+
+    def shown(view):
+        displays = case.scene.GetNodesByClass("vtkMRMLSegmentationDisplayNode")
+        return [display for display in displays if display.GetVisibility(case.screen.node(view).GetID())]
+
+    (display,) = shown(LEFT)
+    assert not display.GetVisibility2DFill() and not shown(RIGHT) and "no diagnosis" in case.review.captions()[LEFT]
+    if has_opengl:
+        orange = np.ptp(case.screen.screenshot(LEFT)[::-1].astype(int), axis=-1) > 100
+        apart_mm = np.linalg.norm(case.screen.ras(LEFT)[orange] - case.lesion_ras, axis=-1)
+        assert len(apart_mm) > 30 and np.abs(apart_mm - 12).max() < 5  # half a voxel and the line
+    case.review.show_unmatched(False)
+    assert not shown(LEFT) and "not matched" not in case.review.captions()[LEFT]
+    assert Result(case.node).unmatched.GetSegmentation().GetNthSegment(0).GetName() == "not matched"
+
+
+def test_between_phases_brightness_is_not_matched(open_case):
+    case = open_case(preset="breast-phases")
+    case.review.show("subtraction")
+    difference = slicer.util.arrayFromVolume(
+        case.scene.GetNodeByID(case.screen.composite(LEFT).GetForegroundVolumeID())
+    )
+    assert np.nanmean(difference) == pytest.approx(200 - (GAIN * 200 + OFFSET), rel=0.15)
+    assert "matched" not in case.review.captions()[LEFT]
 
 
 def test_a_view_that_is_given_another_volume_loses_its_caption(case):

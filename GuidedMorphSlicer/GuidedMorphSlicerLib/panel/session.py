@@ -63,6 +63,9 @@ class Section:
     def registered(self) -> None:
         """A registration from the panel has just become the state's result."""
 
+    def stop_placing(self) -> None:
+        """Give up the place mode, since another section needs it."""
+
     def release(self) -> None:
         """Let go of the scene's nodes, since the scene or the panel is closing."""
 

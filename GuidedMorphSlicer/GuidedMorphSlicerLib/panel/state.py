@@ -17,9 +17,10 @@ MODULE = "GuidedMorphSlicer"
 RECORD = "GuidedMorph.Panel"
 
 # Roles have the names of `Logic.start`'s arguments. These belong to one scan each, and are listed as partners.
+_KINDS = ("mask", "guidance", "exclusion", "lesions", "baseline", "points")
 OF_SCAN = {
-    "fixed": ("fixed_mask", "fixed_guidance", "fixed_labels", "fixed_points"),
-    "moving": ("moving_mask", "moving_guidance", "labels", "moving_points"),
+    "fixed": ("fixed_labels", *(f"fixed_{kind}" for kind in _KINDS)),
+    "moving": ("labels", *(f"moving_{kind}" for kind in _KINDS)),
 }
 OF_PAIR = ("initial", "result", "carry")
 

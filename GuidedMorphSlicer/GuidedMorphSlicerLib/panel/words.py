@@ -48,6 +48,7 @@ MODES = {
     "subtraction": _("Subtraction"),
     "jacobian": _("Volume change (Jacobian)"),
     "grid": _("Warped grid"),
+    "doubt": _("Where the match is doubtful"),
 }
 
 STAGES = {"unregistered": _("Unregistered"), "affine": _("Affine"), "deformable": _("Deformable")}

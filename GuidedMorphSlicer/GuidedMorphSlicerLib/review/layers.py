@@ -23,6 +23,7 @@ _GREEN: Colours = [(0, 0, 0), (0, 1, 0)]
 _MAGENTA: Colours = [(0, 0, 0), (1, 0, 1)]
 _DARKER_BRIGHTER: Colours = [(0.55, 0.9, 1), (0.05, 0.4, 0.85), (0, 0, 0), (0.85, 0.35, 0), (1, 0.9, 0.35)]
 _SMALLER_LARGER: Colours = [(0, 0.6, 0.9), (0, 0.15, 0.65), (0, 0, 0), (0.6, 0, 0), (0.95, 0.1, 0.5)]
+_SURE_DOUBTFUL: Colours = [(0, 0, 0), (0.25, 0, 0.45), (0.7, 0.1, 0.6)]
 _VOLUME_CHANGE_PERCENT = 60
 _GRID_MM = 15.0
 
@@ -36,6 +37,10 @@ class Layers:
         self.difference = self._one_slice(self._ramp(_DARKER_BRIGHTER), "Current - prior")
         self.volume_change = self._one_slice(self._ramp(_SMALLER_LARGER), "Volume, %")
         self.volume_change.GetDisplayNode().SetWindowLevel(2 * _VOLUME_CHANGE_PERCENT, 0)
+        self.doubt = self._one_slice(self._ramp(_SURE_DOUBTFUL), "Doubt")
+        self.doubt.GetDisplayNode().SetWindowLevelMinMax(0, 1)
+        self.doubt.GetNthDisplayNode(1).SetLabelFormat("%.1f")
+        self.outline = self._outline(scans.unmatched, left_view) if scans.unmatched else None
         self.marks = self._marks()
         self.grid = self._grid(left_view)
         self._scales = {
@@ -66,16 +71,19 @@ class Layers:
         _hold(self.grid, bridge.chain(fixed_to_moving, bridge.linear_transform(back)))
 
     def set_mode(self, mode: str) -> None:
-        fixed = {"fusion": self._green, "jacobian": self._dim}.get(mode, self._grey)
+        fixed = {"fusion": self._green, "jacobian": self._dim, "doubt": self._dim}.get(mode, self._grey)
         matched = self._magenta if mode == "fusion" else self._grey
         self.fixed.GetDisplayNode().SetAndObserveColorNodeID(fixed.GetID())
         self.matched.GetDisplayNode().SetAndObserveColorNodeID(matched.GetID())
 
-    def annotate(self, mode: str | None) -> None:
+    def annotate(self, mode: str | None, outline: bool) -> None:
         """Call it once the views have their volumes: a legend looks at them only when it changes itself."""
         self.grid.GetDisplayNode().SetVisibility(mode == "grid")
         self.difference.GetNthDisplayNode(1).SetVisibility(mode == "subtraction")
         self.volume_change.GetNthDisplayNode(1).SetVisibility(mode == "jacobian")
+        self.doubt.GetNthDisplayNode(1).SetVisibility(mode == "doubt" and self._scans.doubt is not None)
+        if self.outline:
+            self.outline.GetDisplayNode().SetVisibility(outline and mode is not None)
 
     def draw(self, mode: str, fixed_to_moving: VtkTransform, slice_to_ras: Array) -> None:
         """Compute what the mode needs in this plane. NaN is transparent, and leaves the fixed scan in view."""
@@ -95,6 +103,8 @@ class Layers:
             found = np.where(np.isnan(moving), np.nan, planes.determinants(fixed_to_moving, plane))
             marks[found <= 0] = planes.FOLDED
             _fill(self.volume_change, plane, 100 / np.where(found > 0, found, 1) - 100)
+        elif mode == "doubt" and scans.doubt:
+            _fill(self.doubt, plane, np.where(np.isnan(fixed), np.nan, scans.doubt.sampled(plane)))
         _fill(self.marks, plane, marks)
 
     def _share_window(self, node: Node) -> None:
@@ -159,6 +169,17 @@ class Layers:
         display.SetAndObserveColorNodeID(colours.GetID())
         node = self._helpers.add(slicer.vtkMRMLLabelMapVolumeNode(), "Hatched: not in the prior scan")
         node.SetAndObserveDisplayNodeID(display.GetID())
+        return node
+
+    def _outline(self, segmentation: Node, view: Node) -> Node:
+        display = self._helpers.add(slicer.vtkMRMLSegmentationDisplayNode())
+        display.SetVisibility2DFill(False)
+        display.SetVisibility3D(False)
+        display.SetSliceIntersectionThickness(2)
+        display.AddViewNodeID(view.GetID())
+        node = slicer.vtkMRMLSegmentationNode()
+        node.GetSegmentation().DeepCopy(segmentation.GetSegmentation())
+        self._helpers.add(node, segmentation.GetName()).SetAndObserveDisplayNodeID(display.GetID())
         return node
 
     def _grid(self, view: Node) -> Node:

@@ -101,6 +101,20 @@ class Review:
     def following_clicks(self) -> bool:
         return self._clicks.active
 
+    @property
+    def has_unmatched(self) -> bool:
+        return self._layers.outline is not None
+
+    @property
+    def showing_unmatched(self) -> bool:
+        return self._state.outline
+
+    def show_unmatched(self, shown: bool = True) -> None:
+        """Whether tissue with no counterpart is outlined on the current scan."""
+        self._require_open()
+        self._state.outline = bool(shown)
+        self._arrange()
+
     def show(self, mode: str) -> None:
         self._require_open()
         self._state.mode, self._state.unwarped = _one_of(mode, MODES, "review mode"), False
@@ -183,19 +197,24 @@ class Review:
             return {LEFT: "", RIGHT: ""}
         prior, share = self._prior_name, self._left.composite.GetForegroundOpacity()
         blended = {0: _CURRENT, 1: prior}.get(share, f"{_CURRENT} ({1 - share:.0%})\n{prior} ({share:.0%})")
+        matched = ", brightness matched" if self._scans.is_matched else ""
+        doubt = "Purple: the match is doubtful" if self._scans.doubt else "This result has no map of doubt"
         left = {
             "side-by-side": _CURRENT,
             "fade": blended,
             "flicker": blended,
             "checkerboard": f"Alternate squares: {_CURRENT}\nand {prior}",
             "fusion": f"Green: {_CURRENT}\nMagenta: {prior}",
-            "subtraction": f"{_CURRENT}\nminus {prior}, brightness matched\nOrange: brighter now. Blue: darker now",
+            "subtraction": f"{_CURRENT}\nminus {prior}{matched}\nOrange: brighter now. Blue: darker now",
             "jacobian": f"{_CURRENT}\nVolume change against {prior}\n"
             "Red: larger now. Blue: smaller now. Yellow: folded",
             "grid": f"{_CURRENT}\nGrid: {prior}",
+            "doubt": f"{_CURRENT}\n{doubt}",
         }[self.mode]
         if self.mode in ("jacobian", "grid") and self.stage == "unregistered":
             left = f"{_CURRENT}\nUnregistered, so no deformation to show"
+        if self.has_unmatched and self.showing_unmatched:
+            left += "\nOrange outline: not matched (no diagnosis)"
         right = _PRIOR if self._right_is_original else prior
         return {view.name: text if view.is_ours else "" for view, text in zip(self._views, (left, right), strict=True)}
 
@@ -279,6 +298,7 @@ class Review:
         layers.matched.SetName(f"{prior}: {moving_name}")
         layers.difference.SetName(f"Minus {prior}")
         layers.volume_change.SetName(f"Jacobian of {prior}")
+        layers.doubt.SetName("Doubt")
         over = partial(Blend, layers.fixed, label=layers.marks)
         blends = {
             "fade": over(layers.staged, opacity=self.fade),
@@ -287,10 +307,11 @@ class Review:
             "fusion": over(layers.matched, added=True),
             "subtraction": over(layers.difference),
             "jacobian": over(layers.volume_change, added=True),
+            "doubt": over(layers.doubt if self._scans.doubt else None, added=True),
         }
         self._left.show(blends.get(mode, Blend(layers.fixed)))
         self._right.show(Blend(layers.original if self._right_is_original else layers.staged))
-        layers.annotate(mode)
+        layers.annotate(mode, self._state.outline)
         self._drawn_plane, self.notice = None, ""
         self._mark_finding()
 
@@ -344,7 +365,7 @@ class Review:
         with self._changing():
             if self.mode == "fade" and self._left.is_ours:  # Slicer has a slider of its own
                 self._state.fade = self._left.composite.GetForegroundOpacity()
-            self._layers.annotate(self.mode if self._left.is_ours else None)
+            self._layers.annotate(self.mode if self._left.is_ours else None, self._state.outline)
             for marker, view in zip(self._markers, self._views, strict=True):
                 if not view.is_ours:
                     marker.show(None)

@@ -46,6 +46,13 @@ class Scan:
                 raise InputError(f"The {role} scan has been moved or resampled since this result; register again.")
         return cls(node, image, ijk_to_local, bridge.frozen(world_to_local), grid)
 
+    @classmethod
+    def in_world(cls, node: Node) -> Scan:
+        """A volume that a result made, where it was made."""
+        image, ijk_to_ras = node.GetImageData(), bridge.matrix_from(node.GetIJKToRASMatrix)
+        grid = Grid(image.GetDimensions()[::-1], ijk_to_ras)
+        return cls(node, image, ijk_to_ras, bridge.linear_transform(np.eye(4)), grid)
+
     def contains(self, point_ras: Array) -> bool:
         ijk = bridge.mapped(self._world_to_ijk(), point_ras[None])[0]
         first, last = np.reshape(self.image.GetExtent(), (3, 2)).T
@@ -88,7 +95,10 @@ class Scans:
         fixed, moving = self.fixed.sampled(samples), self.moving.sampled(samples, self.fixed_to_moving["deformable"])
         known = fixed[np.isfinite(fixed)]
         self.usual_range = np.percentile(known, [0.1, 99.9]) if known.size else np.array([0.0, 1.0])
-        self.gain, self.offset = matched_scale(fixed, moving)
+        self.is_matched = result.settings.get("preset") != "breast-phases"  # between phases, brightness is the signal
+        self.gain, self.offset = matched_scale(fixed, moving) if self.is_matched else (1.0, 0.0)
+        self.unmatched = result.unmatched
+        self.doubt = Scan.in_world(result.doubt) if result.doubt else None
 
     def to_moving(self, fixed_ras: Array) -> Array:
         return self.registration.fixed_to_moving(fixed_ras[None])[0]

@@ -11,7 +11,7 @@ from guidedmorph.errors import InputError
 from GuidedMorphSlicerLib.review.views import LEFT, RIGHT, SIDE_BY_SIDE, View, layout_node, set_layout
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
-MODES = ("side-by-side", "fade", "flicker", "checkerboard", "fusion", "subtraction", "jacobian", "grid")
+MODES = ("side-by-side", "fade", "flicker", "checkerboard", "fusion", "subtraction", "jacobian", "grid", "doubt")
 STAGES = ("unregistered", "affine", "deformable")
 FORMAT_VERSION = 1
 RECORD = "GuidedMorph.Review"
@@ -25,6 +25,7 @@ class State:
     stage: str = "deformable"
     fade: float = 0.5
     unwarped: bool = False  # a jump has put the original moving scan into the side-by-side view
+    outline: bool = True  # whether what was not matched is drawn
     finding_ras: list[float] | None = None  # in the fixed scan
     window: list[float] | None = None  # width and level, in the fixed scan's values
 

@@ -1,12 +1,14 @@
 """One presenter for each section of the .ui file."""
 
+from GuidedMorphSlicerLib.panel.sections.correcting import Correcting
 from GuidedMorphSlicerLib.panel.sections.engine import Engine
 from GuidedMorphSlicerLib.panel.sections.inputs import Inputs
 from GuidedMorphSlicerLib.panel.sections.landmarks import Landmarks
+from GuidedMorphSlicerLib.panel.sections.lesions import Lesions
 from GuidedMorphSlicerLib.panel.sections.register import Register
 from GuidedMorphSlicerLib.panel.sections.results import Results
 from GuidedMorphSlicerLib.panel.sections.reviewing import Reviewing
 from GuidedMorphSlicerLib.panel.sections.scans import Scans
 from GuidedMorphSlicerLib.panel.sections.settings import Options
 
-SECTIONS = (Scans, Engine, Register, Reviewing, Landmarks, Results, Inputs, Options)
+SECTIONS = (Scans, Engine, Register, Reviewing, Lesions, Correcting, Landmarks, Results, Inputs, Options)

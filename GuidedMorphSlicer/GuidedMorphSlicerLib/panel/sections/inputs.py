@@ -7,6 +7,8 @@ SELECTORS = {
     "moving_mask": "movingMaskSelector",
     "fixed_guidance": "fixedGuidanceSelector",
     "moving_guidance": "movingGuidanceSelector",
+    "fixed_exclusion": "fixedExclusionSelector",
+    "moving_exclusion": "movingExclusionSelector",
     "labels": "labelsSelector",
     "fixed_labels": "fixedLabelsSelector",
     "initial": "initialSelector",

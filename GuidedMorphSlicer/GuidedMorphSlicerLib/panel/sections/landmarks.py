@@ -45,6 +45,10 @@ class Landmarks(Section):
             self._check.close()
         self._check, self._checked = None, [None] * 3
 
+    def stop_placing(self) -> None:
+        if self._check:
+            self._check.stop_placing()
+
     def refresh(self) -> None:
         try:
             self._follow_choices()
@@ -99,9 +103,7 @@ class Landmarks(Section):
         if self._check and self._check.placing:
             self._check.stop_placing()
             return
-        review = self.session.section(Reviewing).open()
-        review.follow_clicks(False)
-        review.show_originals()
+        review = self.session.section(Reviewing).prepare_for_placing()
         self._placing_on = review.captions()
         self.release()
         self._adopt(LandmarkCheck(self.logic, *self._chosen())).place_pair()

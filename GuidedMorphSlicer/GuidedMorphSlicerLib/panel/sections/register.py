@@ -41,9 +41,9 @@ class Register(Section):
         for section in self.session.sections:
             options |= section.options()
         job = self.logic.start(self.state.node("fixed"), self.state.node("moving"), **options)
-        self.session.run_job(self, job, self._finish)
+        self.session.run_job(self, job, self.finish)
 
-    def _finish(self, transform: Node) -> None:
+    def finish(self, transform: Node) -> None:
         self.state.choose_result(transform)
         self.session.clear_messages()
         self._announcing.run(True)
@@ -69,4 +69,6 @@ def _details(result: Result) -> list[str]:
             sentences.append(text.format(before=tre["before"]["mean"], after=tre["after"]["mean"]))
         text = _("Computed in {seconds:.1f} s on {device}.")
         sentences.append(text.format(seconds=sum(report["seconds"].values()), device=words.device(report["device"])))
+    if result.unmatched:
+        sentences.append(_("Tissue with no counterpart is outlined as “not matched”. That is no diagnosis."))
     return [*sentences, *result.notes]

@@ -20,6 +20,7 @@ class Reviewing(Section):
         self.on("modeChoice", self._show)
         self.on("stageChoice", lambda stage: self.open().set_stage(stage))
         self.on("fadeSlider", self._fade)
+        self.on("outlineBox", lambda shown: self.open().show_unmatched(shown))
         self.on("followBox", lambda follow: self.open().follow_clicks(follow))
 
     @property
@@ -31,6 +32,15 @@ class Reviewing(Section):
     def open(self) -> Review:
         review = self.review or Review(self.logic, self.state.node("result"))
         self._adopt(review)
+        return review
+
+    def prepare_for_placing(self) -> Review:
+        """Free the mouse and show both original scans."""
+        for section in self.session.sections:
+            section.stop_placing()
+        review = self.open()
+        review.follow_clicks(False)
+        review.show_originals()
         return review
 
     def close(self) -> None:
@@ -65,6 +75,8 @@ class Reviewing(Section):
         )
         self.view.show("fadeSlider", round(100 * review.fade) if review else 50)
         self.view.show("followBox", bool(review and review.following_clicks))
+        self.view.show("outlineBox", not review or review.showing_unmatched)
+        self.view.set_visible("outlineBox", bool(review and review.has_unmatched))
         self.view.disable("reviewBox", self.session.why_no_result)
         self.view.show_note("reviewHint", review.notice if review else self.session.why_no_result)
         self._flicker.run(mode == "flicker" and self.session.is_shown)
