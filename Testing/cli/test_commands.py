@@ -11,7 +11,9 @@ from guidedmorph.cli.arguments import parser
 from guidedmorph.cli.main import main
 from guidedmorph.cli.series import OPTIONS
 from guidedmorph.geometry.space import translation
+from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from guidedmorph.io.points import read_points
+from guidedmorph.io.segmentations import write_segmentation
 
 
 def command(*arguments):
@@ -69,3 +71,20 @@ def test_apply_says_what_it_took_the_input_for(its_files, a_small_pair, the_solv
         assert said in capsys.readouterr().out.splitlines()[0]
     carried = read_points(tmp_path / "points.mrk.json", "list")
     assert_allclose(carried.ras - a_small_pair.fixed_points.ras - (3, -5, 7), 0, atol=1e-4)
+
+
+def test_the_lesion_table_is_printed_without_the_segments_names(
+    a_small_pair, its_files, the_solver_finds, tmp_path, capsys
+):
+    the_solver_finds(np.eye(4))
+    grid = a_small_pair.fixed.grid
+    for name, slices in (("now", 2), ("before", 4)):
+        values = np.zeros(grid.shape, np.uint8)
+        values[8 : 8 + slices, 20:25, 20:25] = 1
+        outline = Segmentation((Volume(values, grid),), (Segment(0, 1, "Doe"),))
+        write_segmentation(tmp_path / f"{name}.seg.nrrd", outline)
+    lesions = ("--fixed-lesions", tmp_path / "now.seg.nrrd", "--moving-lesions", tmp_path / "before.seg.nrrd")
+    assert command("register", its_files.fixed, its_files.fixed, *lesions, "--out", tmp_path / "out") == 0
+    printed = capsys.readouterr().out
+    (volumes,) = (line.split()[2:] for line in printed.splitlines() if "Volume, mm3" in line)
+    assert volumes == ["22400", "11200", "-11200", "(-50%)"] and "Doe" not in printed

@@ -145,9 +145,10 @@ def _listed_times_s(image: sitk.Image, count: int) -> tuple[float, ...] | None:
     """A sequence's index, or else a MultiVolume's labels, if they are times."""
     keys = _keys(image)
     index = next((keys[key] for key in _INDEX_KEYS if key in keys), "")
+    tag = "MultiVolume.FrameIdentifyingDICOMTag"
     for text, unit, name in (
         (index, keys.get("NRRD_units[pixel]"), keys.get("NRRD_labels[pixel]")),
-        (keys.get(_LABELS_KEY, ""), *(keys.get(f"MultiVolume.FrameIdentifyingDICOMTag{k}") for k in ("Units", "Name"))),
+        (keys.get(_LABELS_KEY, ""), keys.get(f"{tag}Units"), keys.get(f"{tag}Name")),
     ):
         try:
             values = [float(word) for word in text.replace(",", " ").split()]
