@@ -12,6 +12,7 @@ from GuidedMorphSlicerLib import landmarks, reading, writing
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.jobs import Job
 from GuidedMorphSlicerLib.landmarks_placing import SIDES, Placement
+from GuidedMorphSlicerLib.series.results import Series
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
 if TYPE_CHECKING:
@@ -69,7 +70,7 @@ class Correction:
                 node.RemoveNthControlPoint(count - 1)
 
     def rerun(self, **options: Any) -> Node:
-        """Return the corrected result, which is a new one. The options are those of `Logic.start`."""
+        """Return a new result, or for a study's fit a new study. The options are those of `Logic.start`."""
         return self.start(**options).result()
 
     def start(self, **options: Any) -> Job:
@@ -83,12 +84,15 @@ class Correction:
         inputs, checking = result.inputs, landmarks.lists_of(result.node)
         earlier = [inputs.pop(f"{side}_points", None) for side in SIDES]
         inputs |= landmarks.as_options(*(checking or earlier)) | {"warp": result.warped is not None}
-        job = self._logic.start(
-            result.fixed, result.moving, **(inputs | options), drive_points=self.lists, previous=result.node
-        )
+        options = inputs | options | {"drive_points": self.lists, "previous": result.node}
+        if (prior := Series.of_fit(result)) and (current := prior.current):  # every phase must follow the new fit
+            job = self._logic.start_study(current.visit(), [prior.visit()], reference=current.reference, **options)
+        else:
+            job = self._logic.start(result.fixed, result.moving, **options)
 
-        def carry_check_over(corrected: Node) -> None:
+        def carry_check_over(made: Node) -> None:
             if lists := landmarks.lists_of(result.node):
+                corrected = Series(made).priors[0].part("fit") if prior and prior.current else made
                 landmarks.LandmarkCheck(self._logic, corrected, *lists).close()
 
         job.then(carry_check_over)

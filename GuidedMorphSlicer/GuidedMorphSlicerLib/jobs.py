@@ -1,11 +1,12 @@
 """Work that runs outside Slicer's process, and ends as nodes in the scene."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from guidedmorph.progress import Progress
 from GuidedMorphSlicerLib.errors import Cancelled
+from GuidedMorphSlicerLib.turns import take_turn
 from GuidedMorphSlicerLib.vtk_bridge import Node
 from GuidedMorphSlicerLib.worker import Call, Worker
 from GuidedMorphSlicerLib.writing import all_or_nothing
@@ -23,7 +24,11 @@ class Job:
         inputs: Sequence[Node],
         add_nodes: Callable[[dict[str, Any]], Node],
         on_progress: Progress | None,
+        prepare_nodes: Callable[[dict[str, Any]], Iterator[None]] = lambda _answer: iter(()),
     ) -> None:
+        """The steps of `prepare_nodes` are taken in turns, and leave the scene alone."""
+        self._prepare_nodes = prepare_nodes
+        self._preparing: Iterator[None] | None = None
         self.step = "load"  # until the worker is warm; then the engine's steps
         self.share_done = 0.0
         self._worker, self._call = worker, call
@@ -42,7 +47,14 @@ class Job:
                 self._on_progress(self.step, self.share_done)
         if not all(self._scene.IsNodePresent(node) for node in self._inputs):
             self._stop("The job was stopped because one of its inputs left the scene.")
-        return self._call.done
+        if self._call.error or self._call.answer is None:
+            return self._call.done
+        self._preparing = self._preparing or self._prepare_nodes(self._call.answer)
+        try:
+            return take_turn(self._preparing)
+        except BaseException:
+            self.cancel()  # or the next poll would take half-made nodes for finished ones
+            raise
 
     def then(self, action: Callable[[Node], None]) -> None:
         """Let `action` add more nodes, once it is given the main one."""

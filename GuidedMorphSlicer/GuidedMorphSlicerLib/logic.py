@@ -4,24 +4,29 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import slicer
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.volume import Segmentation
 from guidedmorph.progress import Progress
 from guidedmorph.settings import Settings
-from GuidedMorphSlicerLib import landmarks, reading, writing
+from GuidedMorphSlicerLib import reading, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.jobs import Job
+from GuidedMorphSlicerLib.landmarks_placing import SIDES
+from GuidedMorphSlicerLib.pair_request import PairRequest, absolute
+from GuidedMorphSlicerLib.reading import Mask
 from GuidedMorphSlicerLib.resampling import Resampling
 from GuidedMorphSlicerLib.results import Result
-from GuidedMorphSlicerLib.sample import Sample, SampleJob
+from GuidedMorphSlicerLib.sample import Sample, SampleJob, SampleSeries, SampleSeriesJob
+from GuidedMorphSlicerLib.series.adding import SeriesNodes, add_study, preparing_study
+from GuidedMorphSlicerLib.series.results import Series
+from GuidedMorphSlicerLib.visits import Visit
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 from GuidedMorphSlicerLib.worker import Call, Worker, shared_worker
 
 FilePath = str | os.PathLike[str]
-Mask = Node | tuple[Node, str]
+_NOT_OPTIONS = ("self", "fixed", "moving", "on_progress")
 
 
 class Logic:
@@ -46,6 +51,22 @@ class Logic:
     def load_sample(self, scene: Scene | None = None) -> Sample:
         """Add a made-up pair of scans with landmarks, by default to the application's scene."""
         return SampleJob(scene or slicer.mrmlScene).result()
+
+    def load_sample_series(self, scene: Scene | None = None) -> SampleSeries:
+        """Add a made-up DCE series that moves, with its lesion's outline."""
+        return SampleSeriesJob(scene or slicer.mrmlScene).result()
+
+    def correct_phases(self, phases: Node | Sequence[Node], **options: Any) -> Node:
+        """Correct a DCE series' motion, and return the corrected sequence. The options are those of `start_phases`."""
+        return self.start_phases(phases, **options).result()
+
+    def register_study(self, current: Any, priors: Any, **options: Any) -> Node:
+        """Return the current visit's corrected sequence, which leads to the priors. See `start_study`."""
+        return self.start_study(current, priors, **options).result()
+
+    def series(self, sequence_node: Node) -> Series:
+        """The verdict and the other nodes that belong with what `correct_phases` or `register_study` returned."""
+        return Series(sequence_node)
 
     def carry(self, transform_node: Node, node: Node, **options: Any) -> Node:
         """Make a warped copy of a volume, segmentation or markups node. The options are those of `start_carry`."""
@@ -82,75 +103,81 @@ class Logic:
         on_progress: Progress | None = None,
     ) -> Job:
         """Read the nodes as they are now, and begin. The options are those of `guidedmorph.register`."""
-        earlier = None if previous is None else _earlier(Result(previous), fixed, moving, drive_points)
-        later = Resampling()
-        scans = {
-            "fixed": reading.volume(fixed, "fixed scan", later),
-            "moving": reading.volume(moving, "moving scan", later),
-        }
-        masks = {
-            "fixed_mask": fixed_mask,
-            "moving_mask": moving_mask,
-            "fixed_guidance": fixed_guidance,
-            "moving_guidance": moving_guidance,
-            "fixed_exclusion": fixed_exclusion,
-            "moving_exclusion": moving_exclusion,
-            "fixed_lesions": fixed_lesions,
-            "moving_lesions": moving_lesions,
-        }
-        baselines = {"fixed_baseline": fixed_baseline, "moving_baseline": moving_baseline}
-        driving = None if drive_points is None else [reading.points(n, "driving points") for n in _listed(drive_points)]
-        points = {"fixed_points": fixed_points, "moving_points": moving_points}
-        label_copies = [writing.LabelCopy(node, "labels", scans["moving"].grid, later) for node in _listed(labels)]
-        request: dict[str, Any] = {
-            **scans,
-            **{
-                name: reading.mask(source, name.replace("_", " "), scans[name.partition("_")[0]].grid, later)
-                for name, source in masks.items()
-                if source is not None
-            },
-            **{name: reading.points(node, name.replace("_", " ")) for name, node in points.items() if node is not None},
-            **{
-                name: reading.volume(node, name.replace("_", " "), later)
-                for name, node in baselines.items()
-                if node is not None
-            },
-            "drive_points": driving,
-            "previous": earlier,
-            "labels": [copy.labels for copy in label_copies],
-            "fixed_labels": [
-                reading.labels(node, "fixed labels", scans["fixed"].grid, later) for node in _listed(fixed_labels)
-            ],
-            "initial": _initial(initial, moving),
-            "preset": preset,
-            "settings": _absolute(settings),
-            "stop_after": stop_after,
-            "device": device,
-            "warp": warp,
-            "out": _absolute(out),
-        }
-        points_copy = None if moving_points is None else writing.MarkupsCopy(moving_points)
-        world_to_scans = [bridge.frozen(reading.from_world(node)) for node in (fixed, moving)]
+        options = {name: value for name, value in locals().items() if name not in _NOT_OPTIONS}
+        later, nodes = Resampling(), (fixed, moving)
+        scans = {side: reading.volume(node, f"{side} scan", later) for side, node in zip(SIDES, nodes, strict=True)}
+        pair = PairRequest(options, nodes, [scan.grid for scan in scans.values()], later)
+        world_to_scans = [bridge.frozen(reading.from_world(node)) for node in nodes]
 
         def add_nodes(answer: dict[str, Any]) -> Node:
             with writing.all_or_nothing(fixed.GetScene()):
-                result = Result.add(answer, fixed, moving, *world_to_scans)
-                listed = {"labels": _listed(labels), "fixed_labels": _listed(fixed_labels)}
-                result.keep_inputs(masks | baselines | points | listed)
-                # Lists that lack some of the pairs which drove the fit would misrepresent it.
-                if driving and len(result.driving_rows) == np.isfinite(driving[0].ras).all(1).sum():
-                    result.drive_points = _listed(drive_points)
-                if answer["warped"]:
-                    result.add_warped("warped", writing.volume_node(answer["warped"], moving), moving)
-                for copy, warped in zip(label_copies, answer["labels"], strict=True):
-                    result.add_warped("labels", copy.node(warped), copy.source)
-                if points_copy:
-                    moving_to_fixed = bridge.vtk_transform(answer["registration"].forward).GetInverse()
-                    result.add_warped("points", points_copy.node(moving_to_fixed), moving_points)
-            return result.node
+                return pair.add_result(answer, nodes, world_to_scans).node
 
-        inputs = _in_one_scene(fixed, moving, *_listed(labels), *_listed(moving_points), *_listed(drive_points))
-        return Job(self.worker, self._submit("register", request, later), inputs, add_nodes, on_progress)
+        inputs = _in_one_scene(*nodes, *pair.needed_nodes)
+        return Job(self.worker, self._submit("register", scans | pair.arguments, later), inputs, add_nodes, on_progress)
+
+    def start_phases(
+        self,
+        phases: Node | Sequence[Node],
+        *,
+        reference: int = 0,
+        times_s: Sequence[float] | None = None,
+        lesions: Mask | None = None,
+        lesions_phase: int | None = None,
+        mask: Mask | None = None,
+        exclusion: Mask | None = None,
+        settings: Settings | FilePath | None = None,
+        stop_after: str | None = None,
+        device: str | None = None,
+        out: FilePath | None = None,
+        on_progress: Progress | None = None,
+    ) -> Job:
+        """Begin on a sequence, a MultiVolume or a list of volumes. The options are `guidedmorph.correct_phases`'s."""
+        later = Resampling()
+        nodes = SeriesNodes(Visit(phases, (), times_s, lesions, mask, exclusion), "series", later)
+        request = {name: value for name, value in nodes.arguments.items() if name != "others"}
+        request |= {"reference": reference, "lesions_phase": lesions_phase, "stop_after": stop_after, "device": device}
+        request |= {"settings": absolute(settings), "out": absolute(out)}
+        inputs = _in_one_scene(*nodes.needed_nodes)
+
+        def add_nodes(answer: dict[str, Any]) -> Node:
+            with writing.all_or_nothing(inputs[0].GetScene()):
+                return nodes.add(answer, answer)
+
+        call = self.worker.submit("phases", later.detached(request), later.advance)
+        return Job(self.worker, call, inputs, add_nodes, on_progress, nodes.prepare)
+
+    def start_study(
+        self,
+        current: Visit | Node | Sequence[Node],
+        priors: Visit | Node | Sequence[Any],
+        *,
+        reference: int | None = None,
+        on_progress: Progress | None = None,
+        **options: Any,
+    ) -> Job:
+        """Begin as `guidedmorph.register_study` does. The other options are those of `start`."""
+        later, given = Resampling(), reading.listed(priors)
+        if not given:
+            raise InputError("The study has no prior visit; give at least one.")
+        now, before = (
+            SeriesNodes(current, "current visit", later),
+            [SeriesNodes(v, "prior visit", later) for v in given],
+        )
+        if any(prior.sources == now.sources for prior in before):
+            raise InputError("The current visit is also given as a prior; choose two different visits.")
+        pair = PairRequest(options, (now.shown, before[0].shown), (now.grid, before[0].grid), later)
+        request = {"current": now.arguments, "priors": [prior.arguments for prior in before], "reference": reference}
+        inputs = _in_one_scene(*(node for each in (now, *before, pair) for node in each.needed_nodes))
+
+        def add_nodes(answer: dict[str, Any]) -> Node:
+            with writing.all_or_nothing(inputs[0].GetScene()):
+                return add_study(answer, now, before, pair)
+
+        call = self.worker.submit("study", later.detached(request | pair.arguments), later.advance)
+        return Job(
+            self.worker, call, inputs, add_nodes, on_progress, lambda answer: preparing_study(answer, now, before)
+        )
 
     def start_carry(
         self,
@@ -207,34 +234,8 @@ class Logic:
         return self.worker.submit(task, later.detached(request), None if later.done else later.advance)
 
 
-def _listed(nodes: Node | Sequence[Node] | None) -> list[Node]:
-    return [] if nodes is None else list(nodes) if isinstance(nodes, list | tuple) else [nodes]
-
-
-def _earlier(result: Result, fixed: Node, moving: Node, drive_points: Sequence[Node] | None) -> dict[str, Any]:
-    if reading.is_under(moving, result.node) or reading.is_under(fixed, result.inverse):
-        raise InputError("A scan is under the result that is to be corrected; take it out of that transform first.")
-    if set(landmarks.lists_of(result.node)) & set(_listed(drive_points)):
-        raise InputError("Those points check the result, so they cannot drive it; place driving points of their own.")
-    report = result.report or {"settings": result.settings}
-    if tuple(_listed(drive_points)) == result.drive_points:
-        report.pop("drive_points_mm", None)  # the lists held every pair, so one that they lack now has been deleted
-    return {"registration": result.registration(), "report": report}
-
-
 def _in_one_scene(*nodes: Node) -> Sequence[Node]:
     scene = nodes[0].GetScene()
     if scene is None or not all(scene.IsNodePresent(node) for node in nodes):
         raise InputError("One of the inputs is not in the scene; load it again and choose the new node.")
     return nodes
-
-
-def _absolute(value: Any) -> Any:
-    """The worker keeps the working directory that it started in."""
-    return os.path.abspath(value) if isinstance(value, str | os.PathLike) else value
-
-
-def _initial(initial: Any, moving: Node) -> Any:
-    if initial is None or isinstance(initial, str | os.PathLike | np.ndarray | list):
-        return _absolute(initial)
-    return reading.initial_ras(initial, moving)

@@ -28,11 +28,17 @@ TRANSFORM = "vtkMRMLTransformNode"
 BINARY_LABELMAP = "Binary labelmap"
 REFERENCE_GEOMETRY = "Reference image geometry"
 
+Mask = Node | tuple[Node, str]
+
 _KIND_NAMES = {VOLUME: "volume", SEGMENTATION: "segmentation", MARKUPS: "markups", TRANSFORM: "transform"}
 
 
 def is_a(node: Any, kind: str) -> bool:
     return isinstance(node, slicer.vtkMRMLNode) and bool(node.IsA(kind))
+
+
+def listed(nodes: Any) -> list[Node]:
+    return [] if nodes is None else list(nodes) if isinstance(nodes, list | tuple) else [nodes]
 
 
 def require(node: Any, role: str, *kinds: str) -> None:
@@ -58,16 +64,26 @@ def is_under(node: Node, transform_node: Node) -> bool:
     return parent is not None and (parent is transform_node or is_under(parent, transform_node))
 
 
-def volume(node: Node, role: str, later: Resampling | None = None, *, is_labels: bool = False) -> Volume:
+def volume(
+    node: Node,
+    role: str,
+    later: Resampling | None = None,
+    *,
+    is_labels: bool = False,
+    component: int | None = None,
+    placed_as: Node | None = None,
+) -> Volume:
+    """`placed_as` is the node whose parent transforms count, if that is another."""
     require(node, role, VOLUME)
     image = node.GetImageData()
     if bridge.is_empty(image):
         raise InputError(f"The {role} holds no voxels; choose a volume that has been loaded.")
-    if image.GetNumberOfScalarComponents() != 1:
+    if component is None and image.GetNumberOfScalarComponents() != 1:
         raise InputError(f"The {role} is a colour or vector image; convert it with Vector to Scalar Volume first.")
     whole = Grid((), bridge.matrix_from(node.GetIJKToRASMatrix))
     grid = whole.parallel(image.GetExtent()[::2], image.GetDimensions())
-    return _in_world(Volume(bridge.voxels_of(image), grid), node, role, is_labels or is_a(node, LABEL_MAP), later)
+    values = bridge.voxels_of(image) if component is None else bridge.voxels_of(image)[..., component]
+    return _in_world(Volume(values, grid), placed_as or node, role, is_labels or is_a(node, LABEL_MAP), later)
 
 
 def labels(node: Node, role: str, scan: Grid, later: Resampling | None = None) -> Segmentation | Volume:

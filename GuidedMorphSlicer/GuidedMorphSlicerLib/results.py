@@ -58,8 +58,8 @@ class Result:
         hierarchy = scene.GetSubjectHierarchyNode()
         folder = hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), hierarchy.GenerateUniqueItemName(name))
 
-        forward, forward_record = _transform_node(registration.forward, world_to_moving)
-        inverse, inverse_record = _transform_node(registration.inverse, world_to_fixed)
+        forward, forward_record = transform_node(registration.forward, world_to_moving)
+        inverse, inverse_record = transform_node(registration.inverse, world_to_fixed)
         record = {
             "format_version": FORMAT_VERSION,
             "verdict": figures["verdict"],
@@ -223,7 +223,7 @@ class Result:
         return [node for index in range(count) if (node := self.node.GetNthNodeReference(_ROLE + role, index))]
 
 
-def _transform_node(transform: Transform, world_to_source: VtkTransform) -> tuple[Node, dict[str, Any]]:
+def transform_node(transform: Transform, world_to_source: VtkTransform) -> tuple[Node, dict[str, Any]]:
     whole = bridge.chain(bridge.vtk_transform(transform), world_to_source)
     if (matrix := bridge.matrix_if_linear(whole)) is not None:
         node = slicer.vtkMRMLLinearTransformNode()

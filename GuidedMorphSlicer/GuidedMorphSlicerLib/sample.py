@@ -1,14 +1,16 @@
-"""A made-up pair of breast scans with landmarks, as nodes. It needs neither torch nor a network."""
+"""Made-up breast scans as nodes: a pair with landmarks, or a DCE series. They need neither torch nor a network."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import slicer
 
 from guidedmorph.geometry.points import Points
-from guidedmorph.geometry.volume import Volume
+from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from GuidedMorphSlicerLib import writing
 from GuidedMorphSlicerLib.i18n import tr as _
+from GuidedMorphSlicerLib.series import stacks
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
 _TURN_S = 0.05
@@ -21,30 +23,64 @@ class Sample(NamedTuple):
     moving_points: Node
 
 
-class SampleJob:
+class SampleSeries(NamedTuple):
+    phases: Node
+    lesions: Node
+
+
+class _Making:
     """Call `poll` from a timer until it is true, then `result`, which adds the nodes."""
 
-    def __init__(self, scene: Scene) -> None:
-        from guidedmorph.phantom import breast_pair  # SciPy would slow the panel's opening
-
+    def __init__(self, scene: Scene, make: Callable[[], Any]) -> None:
         self._scene = scene
         pool = ThreadPoolExecutor(1)
-        self._pair = pool.submit(breast_pair)
+        self._made = pool.submit(make)
         pool.shutdown(wait=False)
 
     def poll(self) -> bool:
         # Slicer's Python threads run only while the main one waits.
-        return bool(wait([self._pair], _TURN_S).done)
+        return bool(wait([self._made], _TURN_S).done)
 
     def cancel(self) -> None:
-        self._pair.cancel()
+        self._made.cancel()
+
+    def _add_folder(self) -> int:
+        hierarchy = self._scene.GetSubjectHierarchyNode()
+        name = hierarchy.GenerateUniqueItemName(_("GuidedMorph sample"))
+        return int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), name))
+
+
+class SampleSeriesJob(_Making):
+    def __init__(self, scene: Scene) -> None:
+        from guidedmorph.phantom import breast_series
+
+        super().__init__(scene, lambda: breast_series(motion_mm=4))
+
+    def result(self) -> SampleSeries:
+        made, scene, sequence = self._made.result(), self._scene, slicer.vtkMRMLSequenceNode()
+        phases, name = dict(enumerate(made.phases)), _("Sample series")
+        window = 0, stacks.highest(phases)
+        list(stacks.filling(sequence, phases, made.times_s, len(phases)))
+        outline = Segmentation((made.lesion,), (Segment(0, 1, _("Lesion"), (1.0, 0.3, 0.3)),))
+        with writing.all_or_nothing(scene):
+            folder = self._add_folder()
+            stacks.add_sequence(stacks.add_browser(scene, f"{name} browser"), sequence, name, folder, window)
+            lesions = writing.add_to_folder(scene, writing.segmentation_node(outline), _("Sample lesion"), folder)
+            lesions.CreateDefaultDisplayNodes()
+            lesions.GetDisplayNode().SetVisibility2DFill(False)
+        return SampleSeries(sequence, lesions)
+
+
+class SampleJob(_Making):
+    def __init__(self, scene: Scene) -> None:
+        from guidedmorph.phantom import breast_pair  # SciPy would slow the panel's opening
+
+        super().__init__(scene, breast_pair)
 
     def result(self) -> Sample:
-        pair, scene = self._pair.result(), self._scene
-        hierarchy = scene.GetSubjectHierarchyNode()
+        pair, scene = self._made.result(), self._scene
         with writing.all_or_nothing(scene):
-            name = hierarchy.GenerateUniqueItemName(_("GuidedMorph sample"))
-            folder = hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), name)
+            folder = self._add_folder()
             sample = Sample(
                 writing.add_to_folder(scene, _scan(pair.fixed), _("Sample current"), folder),
                 writing.add_to_folder(scene, _scan(pair.moving), _("Sample prior"), folder),

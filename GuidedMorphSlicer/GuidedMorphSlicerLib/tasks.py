@@ -1,6 +1,7 @@
-"""What the worker process does. This is the only file on the Slicer side that loads torch."""
+"""What the worker process does. Only this file and `series/answers.py` load torch."""
 
 import json
+import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -12,7 +13,10 @@ from guidedmorph import api, running
 from guidedmorph.errors import InputError
 from guidedmorph.progress import Progress
 from guidedmorph.registration.device import choose_device
+from guidedmorph.series.api import correct_phases, register_study
+from guidedmorph.series.types import Visit
 from GuidedMorphSlicerLib import wire
+from GuidedMorphSlicerLib.series import answers
 
 _NO_MEMORY = "There is not enough memory for these scans; close other programs or crop the scans, and try again."
 _OUR_FAULT = "GuidedMorph met a fault of its own ({}); try again, and report it if it happens again."
@@ -26,9 +30,39 @@ def warm() -> dict[str, str]:
 
 
 def register(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
+    return _answer(api.register(**_with_previous(request), on_progress=on_progress))
+
+
+def phases(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
+    began = time.perf_counter()
+    series = correct_phases(**request, on_progress=on_progress)
+    answer = answers.of_series(series, request["phases"]) | {"report": json.dumps(series.report, indent=2)}
+    return answer | {
+        "seconds": time.perf_counter() - began,
+        "device": next(filter(None, series.report["phases"]))["device"],
+    }
+
+
+def study(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
+    began, given = time.perf_counter(), request["priors"]
+    visits = {"current": Visit(**request["current"]), "priors": [Visit(**visit) for visit in given]}
+    found = register_study(**(_with_previous(request) | visits), on_progress=on_progress)
+    return {
+        "current": answers.of_series(found.current),
+        "priors": [
+            answers.of_prior(prior, visit["phases"]) | {"fit": _answer(prior.result)}
+            for prior, visit in zip(found.priors, given, strict=True)
+        ],
+        "report": json.dumps(found.report, indent=2),
+        "seconds": time.perf_counter() - began,
+        "device": found.priors[0].result.report["device"],
+    }
+
+
+def _with_previous(request: dict[str, Any]) -> dict[str, Any]:
     if earlier := request.get("previous"):
-        request = request | {"previous": api.Result(earlier["registration"], None, (), earlier["report"])}
-    return _answer(api.register(**request, on_progress=on_progress))
+        return request | {"previous": api.Result(earlier["registration"], None, (), earlier["report"])}
+    return request
 
 
 def _answer(result: api.Result) -> dict[str, Any]:
@@ -51,7 +85,7 @@ def carry(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
     }
 
 
-TASKS = {"register": register, "carry": carry}
+TASKS = {"register": register, "carry": carry, "phases": phases, "study": study}
 
 
 def serve(task: str, folder: Path, tell: Callable[..., None]) -> None:

@@ -1,8 +1,8 @@
 """The engine's types as JSON, with each array in a .npy file beside it."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import fields
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -22,30 +22,49 @@ _TYPES: dict[str, Any] = {
 
 
 def write(path: Path, message: dict[str, Any]) -> None:
-    numbers = count()
+    list(writing(path, message))
+
+
+def read(path: Path) -> dict[str, Any]:
+    message: dict[str, Any] = {}
+    list(reading(path, message))
+    return message
+
+
+def writing(path: Path, message: dict[str, Any]) -> Iterator[None]:
+    """One array at each step."""
+    arrays: dict[str, Any] = {}
 
     def encoded(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
         if isinstance(value, np.ndarray):
-            name = f"{path.stem}-{next(numbers)}.npy"
-            np.save(path.with_name(name), value, allow_pickle=False)
+            name = f"{path.stem}-{len(arrays)}.npy"
+            arrays[name] = value
             return {"$array": name}
         if (kind := type(value).__name__) not in _TYPES:
             raise TypeError(f"A {kind} cannot be sent to the worker.")
         return {"$type": kind} | {field.name: getattr(value, field.name) for field in fields(value)}
 
     path.write_text(json.dumps(message, default=encoded), encoding="ascii")
+    for name, values in arrays.items():
+        np.save(path.with_name(name), np.asarray(values, order="C"), allow_pickle=False)
+        yield
 
 
-def read(path: Path) -> dict[str, Any]:
+def reading(path: Path, message: dict[str, Any]) -> Iterator[None]:
+    """One array at each step. The last one fills `message`."""
+    arrays = {}
+    for file in path.parent.glob(f"{path.stem}-*.npy"):
+        arrays[file.name] = np.load(file, allow_pickle=False)
+        yield
+
     def decoded(entries: dict[str, Any]) -> Any:
         if "$array" in entries:
-            return np.load(path.with_name(entries["$array"]), allow_pickle=False)
+            return arrays.pop(entries["$array"])
         if "$type" not in entries:
             return entries
         kind = _TYPES[entries.pop("$type")]
         return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in entries.items()})
 
-    message: dict[str, Any] = json.loads(path.read_text(encoding="ascii"), object_hook=decoded)
-    return message
+    message.update(json.loads(path.read_text(encoding="ascii"), object_hook=decoded))

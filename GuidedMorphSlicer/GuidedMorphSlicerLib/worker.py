@@ -11,7 +11,7 @@ import sys
 import tempfile
 import weakref
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from typing import Any
 from guidedmorph.errors import InputError
 from GuidedMorphSlicerLib import wire
 from GuidedMorphSlicerLib.errors import Cancelled, WorkerError
+from GuidedMorphSlicerLib.turns import take_turn
 
 _BUSY = "Another GuidedMorph job is still running; wait for it or cancel it, and try again."
 _DIED = (
@@ -125,7 +126,8 @@ class Worker:
         self._command = command
         self._process: _Process | None = None
         self._call: Call | None = None
-        self._unsent: tuple[str, dict[str, Any], Callable[[], bool]] | None = None
+        self._unsent: Iterator[None] | None = None  # the steps that are left of sending the request
+        self._unread: Iterator[None] | None = None  # and of reading the answer
 
     def warm(self) -> None:
         """Start the process unless it is running, and return at once."""
@@ -140,16 +142,16 @@ class Worker:
         self.failure = None
 
     def submit(self, task: str, request: dict[str, Any], prepare: Callable[[], bool] | None = None) -> Call:
-        """With `prepare`, each poll calls that until it is true, and only then is the request sent."""
+        """With `prepare`, each poll calls that until it is true, and only then is the request sent, in turns."""
         self.warm()
         if self._call:
             raise WorkerError(_BUSY)
         call = Call()
         if prepare:
             call.progress.append(("prepare", 0.0))
-            self._unsent = task, request, prepare
+            self._unsent = self._sending(task, request, prepare)
         else:
-            self._send(task, request)
+            list(self._sending(task, request))
         self._call = call
         return call
 
@@ -171,12 +173,14 @@ class Worker:
                 self._advance(self._call, event, process.folder / "job")
         if not was_alive:
             self._fail(WorkerError(_DIED, process.last_words()))
-        elif self._unsent and self._unsent[2]():
-            (task, request, _), self._unsent = self._unsent, None
-            try:
-                self._send(task, request)
-            except WorkerError as error:
-                self._fail(error)
+            return
+        try:
+            if self._unsent and take_turn(self._unsent):
+                self._unsent = None
+        except WorkerError as error:
+            self._fail(error)
+        if self._unread and take_turn(self._unread):
+            self._unread = None
 
     def cancel(self, call: Call) -> None:
         """End the call now. A solve cannot be interrupted, so its process is replaced."""
@@ -194,14 +198,16 @@ class Worker:
             call.error = Cancelled("The job was cancelled.")
         if self._process:
             self._end_process()
-        self._process = self.ready = self._unsent = None
+        self._process = self.ready = self._unsent = self._unread = None
 
-    def _send(self, task: str, request: dict[str, Any]) -> None:
+    def _sending(self, task: str, request: dict[str, Any], prepare: Callable[[], bool] | None = None) -> Iterator[None]:
+        while prepare and not prepare():
+            yield
         assert self._process
         folder = self._process.folder / "job"
         try:
             folder.mkdir(exist_ok=True)
-            wire.write(folder / "request.json", request)
+            yield from wire.writing(folder / "request.json", request)
         except BaseException as error:
             shutil.rmtree(folder, ignore_errors=True)
             if isinstance(error, OSError):
@@ -212,17 +218,22 @@ class Worker:
     def _advance(self, call: Call, event: dict[str, Any], folder: Path) -> None:
         if "step" in event:
             call.progress.append((event["step"], event["share_done"]))
-            return
-        self._call = None
+        else:
+            self._unread = self._reading(call, event, folder)
+
+    def _reading(self, call: Call, event: dict[str, Any], folder: Path) -> Iterator[None]:
+        answer: dict[str, Any] = {}
         try:
             if "refused" in event:
                 call.error = InputError(event["refused"])
             else:
-                call.answer = wire.read(folder / "answer.json")
+                yield from wire.reading(folder / "answer.json", answer)
+                call.answer = answer
         except (MemoryError, OSError) as error:
             call.error = WorkerError(_DIED, repr(error))
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+        self._call = None
 
     def _fail(self, error: WorkerError) -> None:
         """A process that has failed is not trusted with another call."""

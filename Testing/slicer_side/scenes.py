@@ -10,6 +10,7 @@ LOGICS = {
     "Volumes": slicer.vtkSlicerVolumesLogic,
     "Markups": slicer.vtkSlicerMarkupsLogic,
     "Segmentations": slicer.vtkSlicerSegmentationsModuleLogic,
+    "Sequences": slicer.vtkSlicerSequencesLogic,
     "Transforms": slicer.vtkSlicerTransformLogic,
 }
 
@@ -77,6 +78,19 @@ def add_scans(scene, pair):
         add_volume(scene, volume.values, volume.grid.ijk_to_ras, name)
         for name, volume in (("current", pair.fixed), ("prior", pair.moving))
     ]
+
+
+def add_sequence(scene, volumes, index_values, unit="s", name="series"):
+    """With a browser and the proxy that Slicer makes for it."""
+    sequence = scene.AddNewNodeByClass("vtkMRMLSequenceNode", name)
+    sequence.SetIndexUnit(unit)
+    for volume, value in zip(volumes, index_values, strict=True):
+        frame = add_volume(scene, volume.values, volume.grid.ijk_to_ras)
+        sequence.SetDataNodeAtValue(frame, str(value))
+        scene.RemoveNode(frame)
+    browser = scene.AddNewNodeByClass("vtkMRMLSequenceBrowserNode")
+    browser.SetAndObserveMasterSequenceNodeID(sequence.GetID())
+    return sequence, browser.GetProxyNode(sequence)
 
 
 def add_points(scene, ras, names=(), kind="vtkMRMLMarkupsFiducialNode"):

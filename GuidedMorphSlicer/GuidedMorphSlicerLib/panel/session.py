@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 import vtk
 
 from guidedmorph.errors import InputError
+from GuidedMorphSlicerLib import visits
 from GuidedMorphSlicerLib.errors import Cancelled, WorkerError
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.jobs import Job
@@ -108,6 +109,11 @@ class Session:
 
     @property
     def why_no_scans(self) -> str:
+        if self.state.is_for_phases:
+            if not self.state.node("fixed"):
+                return _("Choose a series or its first phase, or load the sample data.")
+            is_enough = self.state.node("moving") or visits.is_series(self.state.node("fixed"))
+            return "" if is_enough else _("Choose the second phase.")
         if not self.state.node("fixed"):
             return _("Choose the current scan, or load the sample data.")
         return "" if self.state.node("moving") else _("Choose the prior scan.")

@@ -1,15 +1,18 @@
 """The panel's choices, kept in the scene so that they are saved with it."""
 
 import json
-from dataclasses import asdict
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from typing import Any
 
 import slicer
 
 from guidedmorph.errors import InputError
 from guidedmorph.settings import Settings
+from GuidedMorphSlicerLib import visits
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.results import Result
+from GuidedMorphSlicerLib.series.results import Series
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
 FORMAT_VERSION = 1
@@ -22,7 +25,9 @@ OF_SCAN = {
     "fixed": ("fixed_labels", *(f"fixed_{kind}" for kind in _KINDS)),
     "moving": ("labels", *(f"moving_{kind}" for kind in _KINDS)),
 }
-OF_PAIR = ("initial", "result", "carry")
+OF_PAIR = ("initial", "result", "series", "carry", "to_add")
+_LISTS_OF_SCAN = {"fixed": ("more_phases", "more_priors"), "moving": ("followers",)}
+PHASES = "breast-phases"
 
 
 class State:
@@ -42,6 +47,8 @@ class State:
 
     def choose(self, role: str, node: Node | None) -> None:
         """Choosing another scan forgets all that belonged to the old one. The nodes stay in the scene."""
+        if role in OF_SCAN:
+            node = visits.sequence_of(node) or node  # a proxy is what the user sees of a series
         if node is self.node(role):
             return
         if role in OF_SCAN:
@@ -51,6 +58,35 @@ class State:
     def forget(self, scan: str) -> None:
         for role in (*OF_SCAN[scan], *OF_PAIR):
             self._set(role, None)
+        for role in _LISTS_OF_SCAN[scan]:
+            self.choose_list(role, ())
+        if scan == "fixed" and self.value("reference", 0):
+            self.keep("reference", 0)
+
+    def nodes(self, role: str) -> Sequence[Node]:
+        """Of a list. The two chosen scans are never in one."""
+        holder = self.parameter_node
+        found = (
+            holder.GetNthNodeReference(role, n) for n in range(holder.GetNumberOfNodeReferences(role) if holder else 0)
+        )
+        return [node for node in found if node not in (None, *map(self.node, OF_SCAN))]
+
+    def choose_list(self, role: str, nodes: Sequence[Node]) -> None:
+        if nodes or self.parameter_node:
+            self._holder().RemoveNodeReferenceIDs(role)
+        for node in nodes:
+            self._holder().AddNodeReferenceID(role, node.GetID())
+
+    @property
+    def is_for_phases(self) -> bool:
+        return self.settings.preset == PHASES
+
+    @property
+    def phase_nodes(self) -> Sequence[Node]:
+        """What holds the phases to correct: one series, or a volume for each."""
+        first = self.node("fixed")
+        rest = () if visits.is_series(first) else (self.node("moving"), *self.nodes("more_phases"))
+        return [node for node in (first, *rest) if node]
 
     def swap(self) -> None:
         for a, b in zip(("fixed", *OF_SCAN["fixed"]), ("moving", *OF_SCAN["moving"]), strict=True):
@@ -59,14 +95,51 @@ class State:
             self._set(b, node_a)
         for role in OF_PAIR:
             self._set(role, None)
+        self.choose_list("followers", ())
 
     def choose_result(self, node: Node | None) -> None:
         """Show a result, together with the scans that it was made from."""
+        study = None
         if node:
             result = Result(node)
-            self.choose("fixed", result.fixed)
-            self.choose("moving", result.moving)
+            prior = Series.of_fit(result)
+            study = prior.current if prior else None
+            self.choose("fixed", _whole(study) or result.fixed)
+            self.choose("moving", _whole(prior) or result.moving)
+            if study and prior:
+                self.choose_list("more_priors", [whole for each in study.priors if (whole := _whole(each))])
+                self.choose_list("followers", prior.parts("other_sources"))
+                for role, given in result.inputs.items():  # going from prior to prior must not lose their outlines
+                    if not isinstance(given, tuple | list):
+                        self._set(role, given)
         self._set("result", node)
+        self._set("series", study.node if study else None)
+
+    def choose_series(self, node: Node | None) -> None:
+        """Show a corrected series or a study, together with the scans that it was made from."""
+        series = Series(node) if node else None
+        fits = [prior.part("fit") for prior in series.priors] if series else []
+        if series and not fits:
+            sources = [*series.parts("sources"), None, None]
+            self.choose("fixed", sources[0])
+            self.choose("moving", sources[1])
+            self.choose_list("more_phases", sources[2:-2])
+            self.keep("reference", series.reference)
+        if series and self.is_for_phases == bool(fits):
+            self.settings = replace(self.settings, preset=Settings().preset if fits else PHASES)
+        self.choose_result(next(filter(None, fits), None))
+        self._set("series", node)
+
+    @property
+    def series(self) -> Series | None:
+        node = self.node("series")
+        return Series(node) if node else None
+
+    @property
+    def compares_first(self) -> bool:
+        """Whether a new result opens on its phases. A correction by clicking is judged in the overlay."""
+        series, result = self.series, self.result
+        return bool(series and len(series.index_values) > 1 and not (result and result.driving_rows))
 
     @property
     def result(self) -> Result | None:
@@ -107,3 +180,9 @@ class State:
         holder.SetSingletonTag(MODULE)
         holder.SetAttribute("ModuleName", MODULE)
         return self._scene.AddNode(holder)
+
+
+def _whole(series: Series | None) -> Node | None:
+    """The one node that holds all of a visit, which a selector can show."""
+    sources = series.parts("sources") if series else []
+    return sources[0] if len(sources) == 1 else None

@@ -48,7 +48,7 @@ class View:
         self._choices: dict[str, Mapping[str, str]] = {}
         self._tips: dict[str, str] = {}
         self._rows: dict[str, Sequence[Sequence[str]]] = {}
-        self._captions: Mapping[str, str] = {}
+        self._captions: dict[str, Mapping[str, str]] = {}
         self._timers: list[Timer] = []
         for selector in slicer.util.findChildren(root, className="qMRMLNodeComboBox"):
             selector.setMRMLScene(scene)
@@ -114,6 +114,10 @@ class View:
     def set_visible(self, name: str, visible: bool) -> None:
         self._widgets[name].visible = visible
 
+    def set_row_visible(self, name: str, visible: bool) -> None:
+        for each in (name, f"{name}Title"):
+            self.set_visible(each, visible)
+
     def unfold(self, name: str) -> None:
         self._widgets[name].collapsed = False
 
@@ -149,15 +153,16 @@ class View:
     def show_chart(self, chart: Node) -> None:
         slicer.modules.plots.logic().ShowChartInLayout(chart)
 
-    def show_captions(self, captions: Mapping[str, str]) -> None:
+    def show_captions(self, captions: Mapping[str, str], owner: str = "review") -> None:
         """By slice view name. They go on the upper edge, since the Data Probe module rewrites the corners."""
         layouts = slicer.app.layoutManager()
-        for name in {*self._captions, *captions} if layouts else ():  # there is none without a main window
+        names, self._captions[owner] = {*self._captions.get(owner, ()), *captions}, captions
+        captions = {name: text for each in self._captions.values() for name, text in each.items() if text}
+        for name in names if layouts else ():  # there is none without a main window
             if widget := layouts.sliceWidget(name):
                 view = widget.sliceView()
                 view.cornerAnnotation().SetText(vtk.vtkCornerAnnotation.UpperEdge, captions.get(name, ""))
                 view.scheduleRender()
-        self._captions = captions
 
     def close(self) -> None:
         for timer in self._timers:

@@ -24,7 +24,7 @@ SETTINGS = {
 
 STEPS = {
     "load": _("Starting the engine"),
-    "prepare": _("Applying parent transforms"),
+    "prepare": _("Preparing the scans"),
     "read": _("Reading the scans"),
     "mask": _("Finding the organ"),
     "start": _("Finding a starting position"),
@@ -49,6 +49,20 @@ MODES = {
     "jacobian": _("Volume change (Jacobian)"),
     "grid": _("Warped grid"),
     "doubt": _("Where the match is doubtful"),
+}
+
+SERIES_MODES = {
+    "off": _("Off"),
+    "subtractions": _("Subtraction, before and after"),
+    "mips": _("MIP, before and after"),
+}
+
+STUDY_MODES = {
+    "off": _("Off"),
+    "subtractions": _("Each visit's subtraction"),
+    "mips": _("Each visit's MIP"),
+    "phases": _("Each visit's scan"),
+    "differences": _("Current minus prior"),
 }
 
 STAGES = {"unregistered": _("Unregistered"), "affine": _("Affine"), "deformable": _("Deformable")}

@@ -21,7 +21,7 @@ from GuidedMorphSlicerLib.review.layers import Layers
 from GuidedMorphSlicerLib.review.pointing import Clicks, Marker
 from GuidedMorphSlicerLib.review.scans import Scans
 from GuidedMorphSlicerLib.review.state import MODES, STAGES, Before, State, forget, reviewed
-from GuidedMorphSlicerLib.review.views import LEFT, RIGHT, SIDE_BY_SIDE, Blend, View, set_layout
+from GuidedMorphSlicerLib.review.views import LEFT, RIGHT, SIDE_BY_SIDE, Blend, View, borrow, set_layout
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
 if TYPE_CHECKING:
@@ -46,8 +46,7 @@ class Review:
             raise InputError("That result is no longer in the scene; register again.")
         self.node, self._scene = transform_node, transform_node.GetScene()
         self._scans, self._state = Scans(result), State.read(transform_node)
-        for other in [other for other in self._open if other._scene is self._scene]:
-            other.close()
+        borrow(self._scene, self.close)
         self._left, self._right = self._views = View(self._scene, LEFT), View(self._scene, RIGHT)
         # A reopened scene's views are as a review left them, so what to go back to comes from that review.
         saved = reviewed(self._scene)

@@ -3,8 +3,10 @@
 They are those of Slicer's own side-by-side layout, so a saved scene needs no layout of ours.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakMethod
 
 import numpy as np
 import slicer
@@ -17,6 +19,7 @@ from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 LEFT, RIGHT = "Red", "Yellow"
 SIDE_BY_SIDE = slicer.vtkMRMLLayoutNode.SlicerLayoutSideBySideView
 _OWN_GROUP = 7146  # Slicer jumps the views of a group to one position, and the same tissue has two
+_BORROWERS: dict[int, WeakMethod[Callable[[], None]]] = {}
 _BORROWED = (
     "BackgroundVolumeID",
     "ForegroundVolumeID",
@@ -117,6 +120,14 @@ class View:
             matrix = self.slice_to_ras
             matrix[:3, 3] = point_ras
             self.place(matrix, self.slice.GetFieldOfView()[0])
+
+
+def borrow(scene: Scene, give_back: Callable[[], None]) -> None:
+    """Make whoever had the scene's views give them back. `give_back` is a method that may be called at any time."""
+    earlier = _BORROWERS.get(id(scene))
+    if method := earlier and earlier():
+        method()
+    _BORROWERS[id(scene)] = WeakMethod(give_back)
 
 
 def layout_node(scene: Scene) -> Node:

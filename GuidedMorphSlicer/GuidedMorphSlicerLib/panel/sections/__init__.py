@@ -9,6 +9,7 @@ from GuidedMorphSlicerLib.panel.sections.register import Register
 from GuidedMorphSlicerLib.panel.sections.results import Results
 from GuidedMorphSlicerLib.panel.sections.reviewing import Reviewing
 from GuidedMorphSlicerLib.panel.sections.scans import Scans
+from GuidedMorphSlicerLib.panel.sections.series import Phases
 from GuidedMorphSlicerLib.panel.sections.settings import Options
 
-SECTIONS = (Scans, Engine, Register, Reviewing, Lesions, Correcting, Landmarks, Results, Inputs, Options)
+SECTIONS = (Scans, Engine, Register, Reviewing, Phases, Lesions, Correcting, Landmarks, Results, Inputs, Options)

@@ -1,5 +1,6 @@
 """Masks, guidance, labels and the initial transform."""
 
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.panel.session import Section
 
 SELECTORS = {
@@ -25,6 +26,10 @@ class Inputs(Section):
     def refresh(self) -> None:
         for role, name in SELECTORS.items():
             self.view.show(name, self.state.node(role))
+            is_unused = self.state.is_for_phases and role not in ("fixed_mask", "fixed_exclusion")
+            self.view.disable(
+                name, _("Between phases, only the current mask and exclusion count.") if is_unused else ""
+            )
         self.view.disable("inputsBox", self.session.why_busy or self.session.why_no_scans)
 
     def options(self) -> dict[str, object]:

@@ -48,7 +48,7 @@ class Reviewing(Section):
             self._review.close()
 
     def registered(self) -> None:
-        if self.state.value("show", True):
+        if self.state.value("show", True) and not self.state.compares_first:
             self.open().show(self.state.value("mode", _FIRST_MODE))
 
     def release(self) -> None:

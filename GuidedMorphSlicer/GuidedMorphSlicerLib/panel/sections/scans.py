@@ -3,13 +3,16 @@
 from dataclasses import replace
 
 from guidedmorph.presets import PRESETS
-from GuidedMorphSlicerLib import identity
+from GuidedMorphSlicerLib import identity, visits
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.panel import words
 from GuidedMorphSlicerLib.panel.sections.reviewing import Reviewing
+from GuidedMorphSlicerLib.panel.sections.series import Phases
 from GuidedMorphSlicerLib.panel.session import Section, Task
-from GuidedMorphSlicerLib.sample import Sample, SampleJob
+from GuidedMorphSlicerLib.sample import Sample, SampleJob, SampleSeries, SampleSeriesJob
 from GuidedMorphSlicerLib.vtk_bridge import Node
+
+_TITLES = {False: (_("Current scan:"), _("Prior scan:")), True: (_("Series or phase 0:"), _("Phase 1:"))}
 
 
 class Scans(Section):
@@ -24,11 +27,23 @@ class Scans(Section):
 
     def refresh(self) -> None:
         scans = {role: self.state.node(role) for role in ("fixed", "moving")}
-        for role, node in scans.items():
-            day = identity.study_date(node)
+        for_phases = self.state.is_for_phases
+        is_whole = for_phases and visits.is_series(scans["fixed"])
+        for (role, node), title in zip(scans.items(), _TITLES[for_phases], strict=True):
+            is_shown = role == "fixed" or not (is_whole or (for_phases and not scans["fixed"]))
+            day = identity.study_date(visits.shown_as(node))
+            self.view.show(f"{role}Title", title)
             self.view.show(f"{role}Selector", node)
-            self.view.show_note(f"{role}Date", day.isoformat() if day else "")
-        self.view.show_note("scansWarning", "\n\n".join(identity.warnings(*scans.values())), "review")
+            self.view.show_note(f"{role}Date", day.isoformat() if day and is_shown else "")
+            for name in (f"{role}Title", f"{role}Selector"):
+                self.view.set_visible(name, is_shown)
+        others = self.state.phase_nodes[1:] if for_phases else (scans["moving"], *self.state.nodes("more_priors"))
+        others = others if for_phases else (*others, *self.state.nodes("followers"))
+        warnings = [
+            text for node in others for text in identity.warnings(*map(visits.shown_as, (scans["fixed"], node)))
+        ]
+        self.view.show_note("scansWarning", "\n\n".join(dict.fromkeys(warnings)), "review")
+        self.view.set_visible("swapButton", not for_phases)
         self.view.disable("scansBox", self.session.why_busy)
         self.view.disable("sampleButton", self.session.why_busy)
         self.view.disable("swapButton", self.session.why_busy if any(scans.values()) else _("Choose a scan first."))
@@ -47,11 +62,13 @@ class Scans(Section):
         self.session.clear_messages()
 
     def _make_sample(self) -> None:
-        job = SampleJob(self.session.scene)
+        job = SampleSeriesJob(self.session.scene) if self.state.is_for_phases else SampleJob(self.session.scene)
         self.session.run(Task(self, job, lambda: (_("Making the sample scans"), None), self._choose_sample))
 
-    def _choose_sample(self, sample: Sample) -> None:
-        for role, node in sample._asdict().items():
+    def _choose_sample(self, sample: Sample | SampleSeries) -> None:
+        roles = sample._fields if isinstance(sample, Sample) else ("fixed", "fixed_lesions")
+        for role, node in zip(roles, sample, strict=True):
             self._choose(role, node)
         self.session.section(Reviewing).close()
-        self.view.show_scan(sample.fixed)
+        self.session.section(Phases).release()
+        self.view.show_scan(visits.shown_as(sample[0]))

@@ -1,0 +1,1 @@
+"""Corrected series and whole studies as nodes. Phases are counted from 0."""
