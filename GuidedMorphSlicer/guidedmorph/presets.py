@@ -20,6 +20,7 @@ class Preset:
     volume_stiffness_mm: float  # what a local change of volume costs
     stage1: tuple[Level, ...]
     stage2: tuple[Level, ...]
+    is_one_sitting: bool = False  # so tissue keeps its volume, and nothing is new in it but the contrast agent
 
 
 _STAGE1 = (Level(8, 24, 10, 2.0), Level(5, 16, 10, 2.0), Level(3.2, 11, 7, 1.5))
@@ -27,7 +28,14 @@ _STAGE2 = (Level(2.1, 8.5, 4, 1.2), Level(1.3, 7, 3, 1.2))
 
 PRESETS = {
     "breast-visits": Preset(True, bending_mm2=11, volume_stiffness_mm=0.2, stage1=_STAGE1, stage2=_STAGE2),
-    "breast-phases": Preset(True, bending_mm2=11, volume_stiffness_mm=1, stage1=_STAGE1[1:], stage2=_STAGE2),
+    "breast-phases": Preset(
+        True,
+        bending_mm2=11,
+        volume_stiffness_mm=2,
+        stage1=(Level(5, 16, 4, 2.0), Level(3.2, 11, 4, 1.5)),
+        stage2=(Level(2.1, 8.5, 3, 1.2), Level(1.5, 7.5, 2, 1.2)),
+        is_one_sitting=True,
+    ),
     # Lungs change their volume, and move far.
     "general": Preset(
         False, bending_mm2=11, volume_stiffness_mm=0.05, stage1=(Level(12, 36, 10, 2.0), *_STAGE1), stage2=_STAGE2

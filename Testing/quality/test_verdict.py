@@ -57,6 +57,7 @@ def test_given_landmarks_and_labels_are_reported():
         ({"match": Match(1, 0, 0.05, 0.05)}, "failed", "correlation 0.05"),
         ({"match": Match(1, 0, np.nan, np.nan)}, "failed", "could not be compared"),
         ({"match": Match(1, 0, 0.7, 0.4)}, "review", "tissue inside"),
+        ({"match": Match(1, 0, 0.8, 0.8, 0.4)}, "review", "about 40% of the tissue"),
         ({"match": Match(0.3, 0, 0.9, 0.9)}, "review", "only 30%"),
         ({"match": Match(0.05, 0, 0.9, 0.9)}, "failed", "only 5%"),
         ({"scale": 0.1}, "review", "10% of its volume"),

@@ -4,6 +4,7 @@ import numpy as np
 
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.progress import Steps
+from guidedmorph.quality.checks import measure
 from guidedmorph.registration import pipeline
 from guidedmorph.registration.pair import Pair
 from guidedmorph.settings import Settings
@@ -18,6 +19,10 @@ def errors_mm(solution, phantom, moving_moved_by=None):
     if moving_moved_by is not None:
         moving_ras = moving_ras @ moving_moved_by[:3, :3].T + moving_moved_by[:3, 3]
     return np.linalg.norm(solution.registration.forward(phantom.fixed_points.ras) - moving_ras, axis=1)
+
+
+def verdict(solution):
+    return measure(solution.registration, solution.region, solution.match)["verdict"]
 
 
 def moved(volume, matrix_ras):

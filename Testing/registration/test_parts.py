@@ -86,7 +86,9 @@ def test_refitting_to_finer_knots_keeps_the_field():
 
 def test_the_penalties_hessian_is_symmetric_and_positive():
     field, ones = a_field(0, 3), torch.ones(a_field(0, 3).knots.shape)
-    penalties = Penalties(Lattice(field.knots, Stiffness(11, 0.2, 0.5, 1), CPU), field.shift_mm, ones, 0.1 * ones)
+    penalties = Penalties(
+        Lattice(field.knots, Stiffness(11, 0.2, 0.5, 1), CPU), field.shift_mm, ones, 0.1 * ones, 0 * ones
+    )
     a, b = a_field(1, 1).shift_mm, a_field(2, 1).shift_mm
     assert_allclose((penalties.resisting(a) * b).sum(), (a * penalties.resisting(b)).sum(), rtol=1e-3)
     assert (penalties.resisting(a) * a).sum() > 0

@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import ndimage
-from Testing.registration.solving import errors_mm, moved, solve
+from Testing.registration.solving import errors_mm, moved, solve, verdict
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
@@ -11,12 +10,7 @@ from guidedmorph.geometry.sampling import warp_volume
 from guidedmorph.geometry.space import apply_matrix, rotation, translation
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.phantom import breast_pair, scan_grid
-from guidedmorph.quality.checks import measure
 from guidedmorph.registration.labels import warp_labels
-
-
-def verdict(solution):
-    return measure(solution.registration, solution.region, solution.match)["verdict"]
 
 
 def textured(grid, to_texture=lambda ras: ras, seed=0, feature_mm=8.0):
@@ -256,23 +250,6 @@ def test_any_shape_gives_a_finite_transform(sizes):
     assert np.isfinite(found.inverse(moving.grid.corners_ras)).all()
 
 
-def test_a_tumour_that_shrank_is_not_stretched_to_match():
-    phantom = breast_pair(5, fixed_grid=scan_grid((150, 104, 64)))
-    centre = phantom.fixed_points.ras[np.abs(phantom.fixed_points.ras[:, 2]).argmin()]
-
-    def with_tumour(volume, at_ras, radius_mm):
-        inside = np.linalg.norm(volume.grid.voxel_centres_ras() - at_ras, axis=-1) < radius_mm
-        share = ndimage.gaussian_filter(inside.astype(np.float32), 0.5)
-        return Volume(volume.values + share * (volume.values.max() - volume.values), volume.grid)
-
-    moving = with_tumour(phantom.moving, phantom.fixed_to_moving(centre[None]), 12)
-    found = solve(with_tumour(phantom.fixed, centre, 7), moving).registration.forward
-    unchanged = solve(phantom.fixed, phantom.moving).registration.forward
-    points = centre + np.random.default_rng(0).uniform(-4, 4, (100, 3))
-    volumes = [np.linalg.det(transform.linearised(points)[1]).mean() for transform in (found, unchanged)]
-    assert volumes[0] == pytest.approx(volumes[1], rel=0.1)  # stretching it to match would give 5 times
-
-
 def test_another_patient_is_not_called_good(a_pair):
     assert verdict(solve(a_pair.fixed, breast_pair(9, fixed_grid=a_pair.moving.grid).moving)) != "good"
 
@@ -286,8 +263,10 @@ def test_a_rerun_after_another_pair_gives_the_same_field(a_pair, its_solution, a
 def test_no_tensor_is_made_without_naming_its_device(a_small_pair):
     """With an unusable default device, such a tensor would stop the solve here as it would on a GPU."""
     guided = {"moving_mask": a_small_pair.moving_dense, "moving_guidance": a_small_pair.moving_dense}
+    clicked = {"drive_points": (a_small_pair.fixed_points, a_small_pair.moving_points)}
+    guided |= {"fixed_lesions": a_small_pair.fixed_dense}
     with torch.device("meta"):
-        for settings, options in (({}, {}), ({"similarity": "squared-error"}, guided)):
+        for settings, options in (({}, clicked), ({"similarity": "squared-error"}, guided)):
             assert (
                 solve(a_small_pair.fixed, a_small_pair.moving, {"device": "cpu"} | settings, **options).device == "cpu"
             )

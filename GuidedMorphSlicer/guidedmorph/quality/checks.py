@@ -33,7 +33,7 @@ def measure(
 ) -> Figures:
     """`region` is what drove the fit, on a grid parallel to the fixed scan. A label pair is (fixed, moving, warped)."""
     figures: Figures = {
-        "match": {name: figure(value) for name, value in asdict(match).items()},
+        "match": {name: value if isinstance(value, bool) else figure(value) for name, value in asdict(match).items()},
         "jacobian": jacobian_figures(registration.forward, region, device),
         "inverse_error_mm": inverse_error(registration, region),
     }

@@ -9,3 +9,5 @@ class Match:
     correlation_before: float  # of local texture in that region, as the scans lay; from -1 to 1
     correlation_after: float
     correlation_inside: float  # afterwards, away from the skin and from air
+    doubtful_share: float = 0.0  # of that tissue, where its own neighbourhood correlates poorly
+    inverted_contrast: bool = False

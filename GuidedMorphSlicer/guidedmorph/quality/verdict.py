@@ -17,6 +17,7 @@ class Limits(NamedTuple):
 
 LEAST_CORRELATION = Limits(review=0.45, failed=0.3)
 LEAST_CORRELATION_INSIDE = Limits(review=0.6)
+MOST_DOUBTFUL_SHARE = Limits(review=0.25)
 LEAST_OVERLAP = Limits(review=0.5, failed=0.15)
 LEAST_JACOBIAN = Limits(review=0.2)
 MOST_JACOBIAN = Limits(review=5.0)
@@ -60,10 +61,16 @@ def _match(match: Figures) -> Iterator[Finding]:
         _at_least(correlation, LEAST_CORRELATION),
         f"The aligned scans agree poorly (correlation {correlation:.2f}); check that anatomy and sequence match.",
     )
-    if correlation >= LEAST_CORRELATION.review:
+    inside = _at_least(match["correlation_inside"] or 0, LEAST_CORRELATION_INSIDE)
+    if correlation >= LEAST_CORRELATION.review and inside != "good":
         yield (
-            _at_least(match["correlation_inside"] or 0, LEAST_CORRELATION_INSIDE),
+            inside,
             "The outlines agree but the tissue inside them does not; check the patient, the side and the sequence.",
+        )
+    elif correlation >= LEAST_CORRELATION.review:
+        yield (
+            _at_most(match["doubtful_share"], MOST_DOUBTFUL_SHARE),
+            f"The match is doubtful in about {match['doubtful_share']:.0%} of the tissue; look at the images there.",
         )
     yield (
         _at_least(overlap, LEAST_OVERLAP),

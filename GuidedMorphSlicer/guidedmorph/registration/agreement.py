@@ -1,37 +1,119 @@
-"""How well the aligned scans agree: the figures that the verdict rests on when there are no landmarks."""
+"""How well the aligned scans agree, and where they do not: what the verdict rests on when there are no landmarks."""
+
+from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from guidedmorph.geometry.blur import Blur
 from guidedmorph.geometry.separable import cubic
 from guidedmorph.geometry.space import Array
+from guidedmorph.geometry.volume import Volume
 from guidedmorph.quality.match import Match
+from guidedmorph.registration.changes import unmatched
 from guidedmorph.registration.comparison import Comparison
+from guidedmorph.registration.contrast import InvertedContrast
 from guidedmorph.registration.field import Field
 from guidedmorph.registration.region import Region, volume_mm3
+from guidedmorph.registration.scan import Image
+from guidedmorph.registration.similarity import ImageTerm
 
 # A result is judged on detail that its last stage could have aligned, but too fine for it to have forced a match.
-_JUDGED_AT_MM = {"rigid": 6.0, "affine": 6.0, "stage1": 3.2, "stage2": 2.5}
-_AIR = 0.06  # of the scan's range
+JUDGED_AT_MM = {"rigid": 4.5, "affine": 4.5, "stage1": 3.2, "stage2": 2.4}
 _LEAST_INTERIOR = 0.01  # of the region's weight
+_NEIGHBOURHOOD_MM = 8.0
+_DOUBTFUL, _SURE = 0.3, 0.7  # local correlations
+_SAME_CONTRAST, _INVERTED_CONTRAST = 0.72, -0.15  # correlations of the tissue inside
+_INVERTED_GAIN = 1.7  # different sequences correlate about this much less when they are aligned
 
 
-def match(comparison: Comparison, region: Region, affine_ras: Array, field: Field | None, last_stage: str) -> Match:
-    voxel_mm, device = comparison.voxel_mm(_JUDGED_AT_MM[last_stage]), comparison.device
-    fixed = comparison.fixed.level(voxel_mm, region.block)
-    term = comparison.correlation(voxel_mm, region, whole_moving=True)
-    still = Field.zero(fixed.grid, device)
-    before, _ = term.agreement(still.places(np.eye(4), term.moving.grid), cubic(still.knots, fixed.grid, device))
-    field = field or still
-    aligned = field.places(affine_ras, term.moving.grid), cubic(field.knots, fixed.grid, device)
-    after, covered = term.agreement(*aligned)
-    # One breast against a scan of both overlaps fully, whichever of the two is the fixed one.
-    fixed_mm3 = float(term.weight.sum()) * fixed.grid.spacing_mm.prod()
-    moving_mm3 = volume_mm3(term.moving.known_share()) / abs(np.linalg.det(affine_ras))
-    overlap = min(1.0, covered * max(1.0, float(fixed_mm3 / max(moving_mm3, 1e-9))))
+@dataclass(frozen=True, eq=False)
+class Agreement:
+    match: Match
+    unmatched: Volume | None
+    doubt: Volume | None
 
-    # Any two breasts can be given the same outline, so the tissue well inside it is compared on its own.
-    blur = Blur(fixed.grid, fixed.grid, 1.5 * voxel_mm, device)
-    interior = term.weight * (blur((fixed.values > _AIR).float()) > 0.97)
-    has_interior = interior.sum() > _LEAST_INTERIOR * term.weight.sum()
-    return Match(overlap, before, after, term.reweighted(interior).agreement(*aligned)[0] if has_interior else after)
+
+class Judge:
+    """Compares the scans at one resolution, within one region."""
+
+    def __init__(self, comparison: Comparison, region: Region, preset_mm: float) -> None:
+        self._comparison, self._region = comparison, region
+        self._voxel_mm = comparison.voxel_mm(preset_mm)
+        self._fixed = comparison.fixed.level(self._voxel_mm, region.block)
+        self._term = comparison.correlation(self._voxel_mm, region, whole_moving=True)
+        # Any two breasts can be given the same outline, so the tissue well inside it is compared on its own.
+        grid, weight = self._fixed.grid, self._term.weight
+        interior = weight * (
+            Blur(grid, grid, 1.5 * self._voxel_mm, weight.device)(
+                (self._fixed.values > comparison.tissue_level).float()
+            )
+            > 0.97
+        )
+        self._interior = self._term.reweighted(interior if interior.sum() > _LEAST_INTERIOR * weight.sum() else weight)
+
+    def has_same_contrast(self, affine_ras: Array, field: Field) -> bool:
+        return self._interior.agreement(*self._reading(self._term, affine_ras, field))[0] > _SAME_CONTRAST
+
+    def is_inverted(self, inverted: InvertedContrast, affine_ras: Array, field: Field) -> bool:
+        term = inverted.texture(self._voxel_mm, self._region)
+        return term.agreement(*self._reading(term, affine_ras, field))[0] < _INVERTED_CONTRAST
+
+    def inverted_contrast(self, affine_ras: Array, field: Field) -> InvertedContrast | None:
+        """For scans that are already aligned."""
+        if self.has_same_contrast(affine_ras, field):
+            return None
+        inverted = InvertedContrast(self._comparison)
+        return inverted if self.is_inverted(inverted, affine_ras, field) else None
+
+    def correlation(self, affine_ras: Array, field: Field | None) -> float:
+        return self._term.agreement(*self._reading(self._term, affine_ras, field))[0]
+
+    def agreement(
+        self, affine_ras: Array, field: Field | None, inverted: InvertedContrast | None, *, finds_changes: bool
+    ) -> Agreement:
+        term, grid, scale = self._term, self._fixed.grid, self._comparison.scale
+        reading = self._reading(term, affine_ras, field)
+        after, covered = term.agreement(*reading)
+        # One breast against a scan of both overlaps fully, whichever of the two is the fixed one.
+        fixed_mm3 = float(term.weight.sum()) * grid.spacing_mm.prod()
+        moving_mm3 = volume_mm3(term.moving.known_share()) / abs(np.linalg.det(affine_ras))
+        overlap = min(1.0, covered * max(1.0, float(fixed_mm3 / max(moving_mm3, 1e-9))))
+
+        moving = self._comparison.moving.level(self._voxel_mm)
+        warped, compared = ImageTerm(
+            self._fixed, Image(moving.values, moving.grid, term.moving.known), term.weight
+        ).warped(*reading)
+        if inverted:
+            texture = inverted.texture(self._voxel_mm, self._region)
+            inside = _INVERTED_GAIN * inverted.with_local_signs(texture, *reading).agreement(*reading)[0]
+            after = inside = min(inside, 1.0)
+            local = _INVERTED_GAIN * texture.local_correlation(*reading, _NEIGHBOURHOOD_MM * scale).abs()
+        else:
+            inside = self._interior.agreement(*reading)[0]
+            local = term.local_correlation(*reading, _NEIGHBOURHOOD_MM * scale)
+        doubt = ((_SURE - local) / (_SURE - _DOUBTFUL)).clamp_(0, 1)
+        tissue = self._interior.weight * compared
+        doubtful_share = float((doubt * tissue).sum() / tissue.sum().clamp(min=1e-9))
+        match = Match(overlap, self.correlation(np.eye(4), None), after, inside, doubtful_share, bool(inverted))
+        if field is None:
+            return Agreement(match, None, None)
+        changed = None
+        if finds_changes and not inverted:
+            changed = unmatched(self._fixed, warped, compared, scale)
+            doubt = torch.maximum(doubt, changed)
+        return Agreement(
+            match, None if changed is None else Volume(changed.cpu().numpy(), grid), self._map(doubt, compared)
+        )
+
+    def _map(self, doubt: Tensor, compared: Tensor) -> Volume:
+        """Over the whole fixed scan. Tissue that was not compared is in doubt, and air is not."""
+        whole = self._comparison.fixed.level(2 * self._voxel_mm)
+        sure = Image((1 - doubt) * (compared * 2).clamp(max=1), self._fixed.grid).on_any(whole.grid)
+        return Volume(((1 - sure) * (whole.values > self._comparison.tissue_level)).cpu().numpy(), whole.grid)
+
+    def _reading(self, term: ImageTerm, affine_ras: Array, field: Field | None) -> tuple[Tensor, list[Tensor]]:
+        grid, device = term.fixed.grid, self._comparison.device
+        field = field or Field.zero(grid, device)
+        return field.places(affine_ras, term.moving.grid), list(cubic(field.knots, grid, device))

@@ -21,23 +21,16 @@ def breast_weight(image: Image) -> Image | None:
 
     The chest wall is only estimated, and a missed part of the breast costs more than a strip of muscle.
     """
-    axes = image.grid.axes_ras
-    front = int(np.abs(axes[1]).argmax())
+    axes, (front, height_mm) = image.grid.axes_ras, _front_axis(image)
     across, up = sorted({0, 1, 2} - {front}, key=lambda axis: -abs(axes[0, axis]))
     spacing_mm = image.grid.spacing_mm[::-1]
     values = image.values.permute(across, up, front)
-    height_mm = torch.arange(values.shape[2], device=values.device) * float(spacing_mm[front])
-    if axes[1, front] < 0:
-        height_mm = height_mm.flip(0)
-
-    foremost = values[..., height_mm >= 0.96 * height_mm.max()]
-    air = foremost.quantile(0.6)
-    body = values > 1.5 * air + 0.05
+    body = values > tissue_level(image)
     skin_mm = torch.where(body, height_mm, -torch.inf).amax(2)
     has_body = body.sum(2) * spacing_mm[front] > 20
     # A patient has air in front, and goes on past the top or the bottom of the scan.
     end = max(1, has_body.shape[1] // 10)
-    if air > _BRIGHTEST_AIR or not (has_body[:, :end].any() or has_body[:, -end:].any()):
+    if air_level(image) > _BRIGHTEST_AIR or not (has_body[:, :end].any() or has_body[:, -end:].any()):
         return None
 
     def swept(surface: Tensor) -> Tensor:
@@ -57,6 +50,35 @@ def breast_weight(image: Image) -> Image | None:
     front_mm = max_pool2d(skin_mm[None], window, 1, [size // 2 for size in window])[0] + _AIR_MM
     weight = fade * (height_mm <= front_mm[..., None])
     return Image(weight.permute(*np.argsort([across, up, front]).tolist()).contiguous(), image.grid)
+
+
+def air_level(image: Image) -> Tensor:
+    front, height_mm = _front_axis(image)
+    return image.values.movedim(front, -1)[..., height_mm >= 0.96 * height_mm.max()].quantile(0.6)
+
+
+def tissue_level(image: Image) -> float:
+    """Tissue is brighter than this, and the noise in the air is not."""
+    air = float(air_level(image))
+    return 0.05 + (1.5 * air if air <= _BRIGHTEST_AIR else 0)
+
+
+def behind_skin(body: Image) -> Tensor:
+    """The body, filled from the first of it that is met from the front."""
+    front, height_mm = _front_axis(body)
+    if height_mm[0] > 0:
+        return body.values.cummax(front).values
+    return body.values.flip(front).cummax(front).values.flip(front)
+
+
+def _front_axis(image: Image) -> tuple[int, Tensor]:
+    """The array axis that points most nearly forward, and how far forward each of its voxels lies."""
+    forward = image.grid.axes_ras[1]
+    axis = int(np.abs(forward).argmax())
+    height_mm = torch.arange(image.grid.shape[axis], device=image.values.device) * float(
+        image.grid.spacing_mm[2 - axis]
+    )
+    return axis, height_mm if forward[axis] > 0 else height_mm.flip(0)
 
 
 def _dilated(surface: Tensor, radius_mm: float, reach_mm: float, step_mm: float) -> Tensor:

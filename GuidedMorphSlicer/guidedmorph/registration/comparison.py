@@ -1,12 +1,17 @@
 """Which parts of two scans are compared, and how: the image term of the objective at any resolution."""
 
+from __future__ import annotations
+
+from copy import copy
+
 import numpy as np
 import torch
 
 from guidedmorph.geometry.blur import Blur
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array, apply_matrix
-from guidedmorph.registration.breast import breast_weight
+from guidedmorph.geometry.volume import Volume
+from guidedmorph.registration.breast import breast_weight, tissue_level
 from guidedmorph.registration.pair import Pair
 from guidedmorph.registration.region import Region, mask_share, widened
 from guidedmorph.registration.scan import Image, Scan
@@ -28,8 +33,9 @@ class Comparison:
 
     def __init__(self, pair: Pair, finds_breast: bool, device: torch.device) -> None:
         self.device = device
-        self.fixed, self.moving = Scan(pair.fixed, device), Scan(pair.moving, device)
         self.scale = _scale(pair.fixed.grid, pair.moving.grid)
+        self.fixed = self._scan(pair.fixed, "fixed", pair.fixed_exclusion, pair.fixed_lesions)
+        self.moving = self._scan(pair.moving, "moving", pair.moving_exclusion, pair.moving_lesions)
         # Thick slices have detail within them, so a scan's resolution is its middle spacing.
         self.finest_mm = max(float(np.median(scan.grid.spacing_mm)) for scan in (self.fixed, self.moving))
         self._fixed_mask, self._moving_mask = (
@@ -41,6 +47,7 @@ class Comparison:
         )
         self._affine_ras: Array | None = None
         coarse = self.fixed.level(_BREAST_VOXEL_MM * self.scale)
+        self.tissue_level = tissue_level(coarse)  # in the fixed scan
         everything = Image(torch.ones_like(coarse.values), coarse.grid)
         self.automatic = Region.of((breast_weight(coarse) if finds_breast else None) or everything, self.fixed.grid)
         self._masked: Region | None = None
@@ -62,6 +69,18 @@ class Comparison:
             carried = Image(self._moving_mask.on_any(grid.moved(affine_ras)), grid)
             if carried.values.max() > 0.1:
                 self._use_mask(carried.blurred(grid, _CONTEXT_MM * self.scale / 2))
+
+    def focused(self, nearness: Image) -> Comparison:
+        """The same comparison where `nearness`, on the fixed scan's axes, is not zero."""
+
+        def narrowed(region: Region) -> Region:
+            weight = Image(region.weight.values * nearness.on_parallel(region.weight.grid), region.weight.grid)
+            return Region.of(weight, self.fixed.grid, 0, region.moving_mask) if weight.values.max() > 0.1 else region
+
+        focused = copy(self)
+        focused.automatic = narrowed(self.automatic)
+        focused._masked = narrowed(self._masked) if self._masked else None
+        return focused
 
     def region(self, voxel_mm: float) -> Region:
         """The user's masks, unless they hold so few voxels of this size that they would match by chance."""
@@ -98,6 +117,18 @@ class Comparison:
             allowed = widened(Image(region.moving_mask.on_parallel(moving.grid), moving.grid)).values
             moving = Image(moving.values, moving.grid, allowed * moving.known_share().values)
         return ImageTerm(fixed, moving, region.weight.on_parallel(fixed.grid))
+
+    def _scan(self, volume: Volume, side: str, exclusion: Volume | None, lesions: Volume | None) -> Scan:
+        shares = [
+            mask_share(mask, f"{side} {name}", volume.grid, _MASK_VOXEL_MM * self.scale, self.device)
+            for mask, name in ((exclusion, "exclusion mask"), (lesions, "lesion outline"))
+            if mask
+        ]
+        if not shares:
+            return Scan(volume, self.device)
+        # Widened, since the edge of a lesion is what would pull.
+        share = Image(torch.stack([widened(share).values for share in shares]).amax(0), shares[0].grid)
+        return Scan(volume, self.device, widened(share.blurred(share.grid, _MASK_VOXEL_MM * self.scale / 2)))
 
     def _texture(self, scan: Scan, voxel_mm: float, block: Grid | None) -> Image:
         # Fine levels need a narrow window, to follow uptake; coarse ones a wide one, to capture large motion.

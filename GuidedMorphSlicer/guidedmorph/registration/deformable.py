@@ -10,6 +10,7 @@ from guidedmorph.geometry.separable import cubic
 from guidedmorph.geometry.space import Array
 from guidedmorph.registration.field import Field
 from guidedmorph.registration.penalties import Lattice, Penalties, Stiffness
+from guidedmorph.registration.points import PointTerm
 from guidedmorph.registration.similarity import ImageTerm
 
 _USUAL_VARIANCE, _LEAST_VARIANCE = 0.17, 0.06  # of the residual, in local contrasts squared
@@ -27,28 +28,42 @@ class FieldFit:
 
     def __init__(self, knots: Grid, grid: Grid, affine_ras: Array, stiffness: Stiffness, device: torch.device) -> None:
         self._affine_ras = affine_ras
-        self._lattice = Lattice(knots, stiffness, device)
+        self.lattice = Lattice(knots, stiffness, device)
         self._bases = cubic(knots, grid, device)
         shares = grid.spacing_mm[::-1] / knots.spacing_mm[::-1]
         self._means = [basis.T * float(share) for basis, share in zip(self._bases, shares, strict=True)]
         self._longest_mm = _LONGEST_STEP_VOXELS * float(grid.spacing_mm.min())
 
-    def stepped(self, field: Field, terms: Sequence[ImageTerm], outlier: float, *, is_close: bool) -> Field:
+    def stepped(
+        self,
+        field: Field,
+        terms: Sequence[ImageTerm],
+        points: PointTerm | None,
+        held: Tensor,
+        outlier: float,
+        *,
+        is_close: bool,
+    ) -> Field:
         """Once the scans are close, a place where they still differ has changed or is noise, and counts for less."""
         pull, stiffness, misfit = self._linearised(field, terms, outlier, is_close)
+        pull, stiffness = pull * (1 - held), stiffness * (1 - held)
         evidence = stiffness.diagonal().mean(-1)
-        penalties = Penalties(self._lattice, field.shift_mm, evidence, misfit)
+        penalties = Penalties(self.lattice, field.shift_mm, evidence, misfit, held)
 
         # The gradients were taken on the warped image. The coefficients move the unwarped one.
         undo = penalties.inverse_jacobian
         pull = _times(undo.transpose(0, 1), pull)
         stiffness = (undo[:, :, None] * (stiffness[:, :, None] * undo).sum(1)[:, None]).sum(0) * _UNDERESTIMATE
+        if points:
+            points_pull, points_stiffness = points.linearised(field)
+            pull += points_pull
+            stiffness.diagonal().add_(points_stiffness[..., None])
         usual = evidence.mean() + 1e-9
         stiffness.diagonal().add_(_DAMPING * usual)
         gain_of_modes = 1 / (usual / 2 + penalties.of_modes())
         step = _conjugate_gradients(
             lambda step: penalties.resisting(step).add_(_times(stiffness, step)),
-            lambda force: self._lattice.filtered(force, gain_of_modes),
+            lambda force: self.lattice.filtered(force, gain_of_modes),
             -(pull + penalties.gradient),
         )
         step /= (step.square().sum(0).sqrt() / self._longest_mm).clamp(min=1)

@@ -29,6 +29,12 @@ class Field:
         knots = grid.covering(grid.corners_ras, grid.extent_mm, beyond=1)
         return cls(torch.zeros(3, *knots.shape, device=device), knots)
 
+    @classmethod
+    def from_ras(cls, field: SplineField, device: torch.device) -> Field:
+        return cls(
+            tensor(np.tensordot(np.linalg.inv(field.knots.axes_ras), field.coefficients_mm, 1), device), field.knots
+        )
+
     def refitted(self, knots: Grid) -> Field:
         """Nearly the same field on a parallel lattice. It is continued level past this lattice's edge."""
         matrices = []

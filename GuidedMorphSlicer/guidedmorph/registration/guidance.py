@@ -47,7 +47,7 @@ def automatic_guidance(comparison: Comparison, voxel_mm: float, settings: Settin
     fixed = comparison.fixed.level(voxel_mm, region.block)
     weight = region.weight.on_parallel(fixed.grid)
     if settings.guidance == "mask":
-        return Guidance(Image(weight * (fixed.values > 0.05), fixed.grid))
+        return Guidance(Image(weight * (fixed.values > comparison.tissue_level), fixed.grid))
     response = vesselness(fixed, _RIDGE_CURVATURE / comparison.scale**2)
     some = response[::2, ::2, ::2][(response[::2, ::2, ::2] > 1e-4) & (weight[::2, ::2, ::2] > 0.5)]
     if not len(some):

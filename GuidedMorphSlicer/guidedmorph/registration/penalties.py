@@ -15,6 +15,7 @@ _TENSION_PER_MM2 = 1e-4  # so that a straight continuation into empty space cost
 _YIELD_CURVATURE_PER_MM = 0.03  # past this, bending costs linearly, which lets organs slide
 _YIELD_LOG_VOLUME = 0.15  # but not where volume changes locally by this much: that is how a tumour gets squashed
 _SPRING_PER_MM2, _SLACK_MM = 0.002, 1.5
+_HELD_VOLUME = 2.0
 _NEAR_MM, _BROAD_MM = 10.0, 20.0
 _USUAL_LOG_VOLUME, _LEAST_LOG_VOLUME = 0.1, 0.03  # spreads of local volume change
 _MISMATCH = 0.14  # the mean squared residual at which volume stiffness doubles
@@ -30,6 +31,7 @@ class Stiffness:
     volume: float
     barrier: float
     scale: float
+    may_swell: bool = True  # whether a broad change of volume is free
 
 
 class Lattice:
@@ -64,8 +66,8 @@ class Lattice:
 class Penalties:
     """The penalties, linearised about one field."""
 
-    def __init__(self, lattice: Lattice, shift_mm: Tensor, evidence: Tensor, misfit: Tensor) -> None:
-        """`evidence` is how firmly the images hold each knot, and `misfit` their mean squared residual round it."""
+    def __init__(self, lattice: Lattice, shift_mm: Tensor, evidence: Tensor, misfit: Tensor, held: Tensor) -> None:
+        """At each knot: how firmly the images hold it, their mean squared residual, and whether it is protected."""
         self._lattice = lattice
         stiffness = lattice.stiffness
         cofactor, determinant = cofactors(with_identity(derivatives(shift_mm, lattice.slopes)))
@@ -75,10 +77,13 @@ class Penalties:
 
         # A whole organ may swell for free. The pair decides how stiff the rest is, by how much of it there has been,
         # and tissue that does not match is stiffer: it is carried with its surroundings, not squeezed into agreement.
-        local = log_volume - lattice.broad(log_volume * evidence) / (lattice.broad(evidence) + 1e-9)
+        local = log_volume
+        if stiffness.may_swell:
+            local = log_volume - lattice.broad(log_volume * evidence) / (lattice.broad(evidence) + 1e-9)
         spread = (evidence * local**2).sum() / (evidence.sum() + 1e-9)
         self._usual_volume_weight = stiffness.volume * _USUAL_LOG_VOLUME**2 / (spread + _LEAST_LOG_VOLUME**2)
         volume_weight = self._usual_volume_weight * (1 + (misfit / _MISMATCH) ** 2)
+        volume_weight += _HELD_VOLUME * stiffness.barrier**0.5 * held
         extreme = log_volume - log_volume.clamp(-_FREE_LOG_VOLUME, _FREE_LOG_VOLUME)
         self._volume_weight = volume_weight + stiffness.barrier * (extreme != 0)
 

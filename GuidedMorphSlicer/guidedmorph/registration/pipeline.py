@@ -1,51 +1,92 @@
 """start -> affine -> stage 1 -> stage 2 -> one field without folds, and its inverse."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
+from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.presets import PRESETS
 from guidedmorph.progress import Steps
-from guidedmorph.registration.agreement import match
+from guidedmorph.registration.agreement import JUDGED_AT_MM, Judge
 from guidedmorph.registration.comparison import Comparison
+from guidedmorph.registration.contrast import InvertedContrast
+from guidedmorph.registration.correction import corrected, is_local
 from guidedmorph.registration.device import choose_device
-from guidedmorph.registration.guidance import user_guidance
+from guidedmorph.registration.guidance import Guidance, user_guidance
 from guidedmorph.registration.inverse import inverse_field
 from guidedmorph.registration.pair import Pair, Solution
+from guidedmorph.registration.points import PointTerm
+from guidedmorph.registration.similarity import is_as_good
 from guidedmorph.registration.stages import Stages
 from guidedmorph.registration.start import FINE_MM, fit_affine
 from guidedmorph.registration.unfold import faded, unfolded
 from guidedmorph.settings import Settings
 
+_SURELY_ALIKE = 0.85  # a correlation that inverted contrast never reaches
+
 
 @torch.inference_mode()
 def solve(pair: Pair, settings: Settings, steps: Steps) -> Solution:
-    device = choose_device(settings.device)
+    device, preset = choose_device(settings.device), PRESETS[settings.preset]
     with steps("mask"):
-        comparison = Comparison(pair, PRESETS[settings.preset].finds_breast, device)
+        comparison = Comparison(pair, preset.finds_breast, device)
         guidance = user_guidance(pair, comparison, settings)
-    affine_ras = fit_affine(comparison, pair.initial_ras, settings, steps)
-    comparison.narrow(affine_ras)
+    if pair.previous and settings.runs("stage1") and is_local(pair):
+        stages: Stages | None = corrected(pair, pair.previous, comparison, guidance, settings, steps)
+        affine_ras = pair.previous.affine_ras
+    else:
+        affine_ras = fit_affine(comparison, pair, settings, steps)
+        comparison.narrow(affine_ras)
+        stages = _deform(pair, comparison, affine_ras, guidance, settings, steps) if settings.runs("stage1") else None
 
     field = back = None
-    region = comparison.region(comparison.voxel_mm(FINE_MM))
-    if settings.runs("stage1"):
-        stages = Stages(comparison, affine_ras, settings)
-        with steps("stage1"):
-            stages.whole_organ()
-        if settings.runs("stage2"):
-            with steps("stage2"):
-                stages.guided(guidance)
-        region = stages.region
+    region = stages.region if stages else comparison.region(comparison.voxel_mm(FINE_MM))
+    if stages:
         with steps("inverse"):
             field = unfolded(faded(stages.field, pair.fixed.grid))
             back = unfolded(faded(inverse_field(field, affine_ras, pair.moving.grid), pair.moving.grid))
+    with steps("compare"):
+        judge = Judge(comparison, region, JUDGED_AT_MM[settings.stop_after])
+        inverted = stages.inverted if stages else None
+        found = judge.agreement(affine_ras, field, inverted, finds_changes=not preset.is_one_sitting)
+        before, after = found.match.correlation_before, found.match.correlation_after
+        is_guessed = pair.initial_ras is None and not pair.drive_points
+        if preset.is_one_sitting and is_guessed and is_as_good(1 - before, 1 - after):
+            # The patient lay still, and resampling would only blur the phase.
+            affine_ras, field, back = np.eye(4), None, None
+            found = judge.agreement(affine_ras, None, None, finds_changes=False)
     registration = Registration(
         Transform(affine_ras, field.in_ras() if field else None, pair.fixed.grid),
         Transform(np.linalg.inv(affine_ras), back.in_ras() if back else None, pair.moving.grid),
     )
-    with steps("compare"):
-        found = match(comparison, region, affine_ras, field, settings.stop_after)
     fitted = Volume((region.weight.values > 0.5).cpu().numpy(), region.weight.grid)
-    return Solution(registration, fitted, found, str(device))
+    return Solution(registration, fitted, found.match, str(device), found.unmatched, found.doubt)
+
+
+def _deform(
+    pair: Pair, comparison: Comparison, affine_ras: Array, guidance: Guidance | None, settings: Settings, steps: Steps
+) -> Stages:
+    preset = PRESETS[settings.preset]
+    points = PointTerm(*pair.drive_points, affine_ras, comparison.scale) if pair.drive_points else None
+
+    def begun(inverted: InvertedContrast | None) -> Stages:
+        stages = Stages(comparison, affine_ras, settings, points, inverted)
+        if points:
+            stages.field = points.met(stages.field.refitted(stages.knots(preset.stage1[-1], stages.region.block)))
+        return stages
+
+    with steps("stage1"):
+        stages = begun(None)
+        if stages.whole_organ(preset.stage1) < _SURELY_ALIKE and preset.finds_breast and not preset.is_one_sitting:
+            judge = Judge(comparison, stages.region, JUDGED_AT_MM["stage1"])
+            if not judge.has_same_contrast(affine_ras, stages.field):
+                other = begun(inverted := InvertedContrast(comparison))
+                other.whole_organ(tuple(replace(level, iterations=10) for level in preset.stage1))
+                stages = other if judge.is_inverted(inverted, affine_ras, other.field) else stages
+    if settings.runs("stage2"):
+        with steps("stage2"):
+            stages.guided(guidance)
+    return stages

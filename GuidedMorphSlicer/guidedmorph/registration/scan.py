@@ -71,13 +71,18 @@ class Image:
 class Scan:
     """Intensities run from about 0 to about 1, whatever the scanner's units."""
 
-    def __init__(self, volume: Volume, device: torch.device) -> None:
+    def __init__(self, volume: Volume, device: torch.device, excluded: Image | None = None) -> None:
+        """`excluded` counts as not scanned."""
+        self.excluded = excluded
         values = tensor(volume.values, device)
         low, high = _usual_range(volume.values)
         known = None
         if volume.values.dtype.kind == "f" and not values.sum().isfinite():
             known = values.isfinite().float()
             values.nan_to_num_(low, low, low)
+        if excluded:
+            included = 1 - excluded.on_parallel(volume.grid)
+            known = included if known is None else known * included
         values.sub_(low).div_(high - low).clamp_(0, _BRIGHTEST)
         self.grid = volume.grid
         self._full = Image(values, volume.grid, known)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from guidedmorph.geometry.blur import Blur
 from guidedmorph.geometry.sampling import expanded, inside, sample, slabs
 from guidedmorph.geometry.separable import Matrices, along_axis, slopes
 from guidedmorph.registration.scan import Image
@@ -66,6 +67,15 @@ class ImageTerm:
             rows.append(torch.stack(sums) @ gather[2].T)
         total = along_axis(torch.cat(rows, dim=1), gather[0], 0)
         return Linearised(total[:3], total[list(map(list, _SYMMETRIC)), ...], total[9], total[10])
+
+    def local_correlation(self, places: Tensor, bases: Matrices, sigma_mm: float) -> Tensor:
+        """At each fixed voxel, for images whose local mean is zero."""
+        warped, weight = self.warped(places, bases)
+        grid, fixed = self.fixed.grid, self.fixed.values
+        coarse = grid.coarsened(sigma_mm / 2)
+        blur = Blur(grid, coarse, sigma_mm, weight.device)
+        spread = (blur(weight * fixed * fixed) * blur(weight * warped * warped) + 1e-6).sqrt()
+        return Image(blur(weight * fixed * warped) / spread, coarse).on_parallel(grid)
 
     def agreement(self, places: Tensor, bases: Matrices) -> tuple[float, float]:
         """The weighted correlation of the two images, and the share of the weight that the moving one covers."""

@@ -8,14 +8,19 @@ import torch
 from torch import Tensor
 
 from guidedmorph.geometry.space import Array, apply_matrix, rotation, translation
+from guidedmorph.presets import PRESETS
 from guidedmorph.progress import Steps
 from guidedmorph.registration.affine import AffineFit, Model
 from guidedmorph.registration.comparison import Comparison
+from guidedmorph.registration.pair import Pair
+from guidedmorph.registration.points import start_from
 from guidedmorph.registration.similarity import ImageTerm, is_as_good
 from guidedmorph.settings import Settings
 
 _TURN_MM, _SEARCH_MM, _CHOICE_MM, FINE_MM = 16.0, 9.0, 4.5, 2.1
 _CANDIDATES = 3
+_STILL = 0.8  # a phase of this merit as it lies needs no search
+_DEFORMS_MM = 20.0
 _CLOSE_CALL = 0.06  # in correlation
 _LEAST_OVERLAP = 0.25  # of the most that any translation gives
 _CONVINCING = 0.5  # a fit of less merit is tried again with the patient turned
@@ -24,24 +29,30 @@ _TURNS_DEGREES = (-60, -30, 30, 60)
 Number = TypeVar("Number", float, Tensor)
 
 
-def fit_affine(comparison: Comparison, initial_ras: Array | None, settings: Settings, steps: Steps) -> Array:
+def fit_affine(comparison: Comparison, pair: Pair, settings: Settings, steps: Steps) -> Array:
     """Fixed point -> moving point. Several starts are fitted before one is chosen, since a wrong one can lead."""
-    models: list[Model] = ["shift", "rigid", "affine"] if settings.runs("affine") else ["shift", "rigid"]
+    is_one_sitting = PRESETS[settings.preset].is_one_sitting
+    may_scale = settings.runs("affine") and not is_one_sitting
+    models: list[Model] = ["shift", "rigid", "affine"] if may_scale else ["shift", "rigid"]
     with steps("start"):
         search = _term(comparison, _SEARCH_MM)
         coarse, choice = AffineFit(search), AffineFit(_term(comparison, _CHOICE_MM))
-        starts = [initial_ras] if initial_ras is not None else _starts(comparison, search)
+        given = [] if pair.initial_ras is None else [pair.initial_ras]
+        lay_still = is_one_sitting and _merit(*coarse.agreement(np.eye(4))) > _STILL
+        starts = given or ([np.eye(4)] if lay_still else _starts(comparison, search))
+        if pair.drive_points:
+            starts = [*starts, start_from(*pair.drive_points)]
 
     def fitted(start: Array) -> tuple[float, list[Array]]:
         """The merit of a start, and the start followed by its fit with each model but the shift."""
         fits = [start]
         for model in models[1:]:
             fits.append(coarse.refined(fits[-1], 9, model))
-        return _merit(*choice.agreement(fits[-1])), fits
+        return _merit(*choice.agreement(fits[-1])) - _defiance(fits[-1], pair), fits
 
     with steps(models[-1]):
         tried = [fitted(start) for start in starts]
-        if max(merit for merit, _ in tried) < _CONVINCING and initial_ras is None:
+        if max(merit for merit, _ in tried) < _CONVINCING and not given:
             tried += [fitted(start) for start in _turned_starts(comparison)]
         _, fits = max(tried, key=lambda found: found[0])
         # The shift starts where the best fit put the region's centre, and keeps the start's own turn.
@@ -50,11 +61,21 @@ def fit_affine(comparison: Comparison, initial_ras: Array | None, settings: Sett
         return _simplest(comparison, choice, dict(zip(models, fits, strict=True)), is_final=not settings.runs("stage1"))
 
 
+def _defiance(fit_ras: Array, pair: Pair) -> float:
+    """What a fit's merit loses by missing the user's points further than tissue deforms."""
+    if not pair.drive_points:
+        return 0.0
+    fixed, moving = pair.drive_points
+    return max(
+        0.0, float(np.linalg.norm(apply_matrix(fit_ras, fixed.ras) - moving.ras, axis=1).mean()) / _DEFORMS_MM - 1
+    )
+
+
 def _simplest(comparison: Comparison, choice: AffineFit, fits: dict[Model, Array], *, is_final: bool) -> Array:
     """A round or featureless body matches itself turned or sheared, so each freedom must earn its place."""
     misfits = {model: 1 - choice.agreement(fit)[0] for model, fit in fits.items()}
     close = {model: fit for model, fit in fits.items() if misfits[model] < min(misfits.values()) + _CLOSE_CALL}
-    if len(close) == 1 and not is_final:
+    if not is_final and (len(close) == 1 or "affine" not in fits):
         return close.popitem()[1]
     fine = AffineFit(_term(comparison, FINE_MM))
     refined = [fine.refined(choice.refined(fit, 8, model), 8 if is_final else 2, model) for model, fit in close.items()]

@@ -1,0 +1,38 @@
+"""Tissue that has no counterpart in the other scan, found by its brightness once the scans are aligned."""
+
+import torch
+from torch import Tensor
+
+from guidedmorph.geometry.blur import Blur
+from guidedmorph.geometry.separable import along_axis, slopes
+from guidedmorph.registration.protection import brightest
+from guidedmorph.registration.scan import Image
+
+_SHADING_MM = 25.0
+_LEAST_CHANGE = 0.22  # of the brightest tissue
+_LEAST_RATIO = 1.5
+_SLACK_MM = 1.0  # an edge that both scans have may lie this far off
+
+
+def unmatched(fixed: Image, warped: Tensor, weight: Tensor, scale: float) -> Tensor:
+    """Booleans. `warped` is the moving scan on the same grid, and `weight` says where both were compared."""
+    is_compared = weight > 0.5
+    if not is_compared.any():
+        return is_compared
+    grid, device = fixed.grid, warped.device
+    coarse = grid.coarsened(_SHADING_MM * scale / 3)
+    blur = Blur(grid, coarse, _SHADING_MM * scale, device)
+    found = torch.zeros_like(is_compared)
+    for _ in range(2):  # the second time, a large change does not pass for shading
+        usable = weight * ~found
+        gain = (blur(fixed.values * usable) + 1e-4) / (blur(warped * usable) + 1e-4)
+        root = Image(gain.clamp_(0.1, 10).sqrt_(), coarse).on_parallel(grid)
+        a, b = fixed.values / root, warped * root
+        high, low = torch.maximum(a, b), torch.minimum(a, b)
+        found = (high - low > _LEAST_CHANGE * brightest(high[is_compared])) & (high > _LEAST_RATIO * low)
+    matrices = slopes(grid, device)
+    steepness = sum((along_axis(low, matrices[axis], axis) ** 2 for axis in range(3)), torch.zeros_like(low)).sqrt_()
+    found &= is_compared & (high - low > 2 * _SLACK_MM * scale * steepness)
+    # A strand one voxel thick is a vessel that filled differently.
+    bulk = Blur(grid, grid, 1.6 * fixed.blur_mm, device)
+    return found & (bulk((bulk(found.float()) > 0.3).float()) > 0.02)

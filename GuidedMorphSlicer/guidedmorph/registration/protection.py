@@ -1,0 +1,77 @@
+"""Where the images have no say, and tissue is carried with its surroundings so that a lesion's change stays visible.
+
+A large change protects itself, by its mismatch. A small one would be absorbed without a trace, so a bright mass is
+watched: once its volume departs from that of the tissue round it, it is held for the rest of the fit.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from guidedmorph.geometry.sampling import sample
+from guidedmorph.geometry.space import Array
+from guidedmorph.registration.comparison import Comparison
+from guidedmorph.registration.field import Field, cofactors, jacobians
+from guidedmorph.registration.penalties import Lattice
+from guidedmorph.registration.scan import Image
+
+_MASS_VOXEL_MM = 3.2  # blurs vessels and skin away
+_BRIGHT = (0.75, 0.9)  # of the brightest tissue
+_MOST_BRIGHT_SHARE = 0.08  # of the region: more than this is unsuppressed fat
+_SUSPECT_LOG_VOLUME = (0.16, 0.2)
+
+
+class Protection:
+    def __init__(self, comparison: Comparison, affine_ras: Array, *, watches_masses: bool) -> None:
+        self._affine_ras = affine_ras
+        self._excluded = comparison.fixed.excluded, comparison.moving.excluded
+        self._masses: tuple[Image | None, Image | None] = (None, None)
+        self._held: Image | None = None
+        if watches_masses:
+            voxel_mm, weight = comparison.voxel_mm(_MASS_VOXEL_MM), comparison.automatic.weight
+            fixed, moving = comparison.fixed.level(voxel_mm), comparison.moving.level(voxel_mm)
+            self._masses = (
+                _bright_masses(fixed, weight.on_parallel(fixed.grid)),
+                _bright_masses(moving, weight.on_any(moving.grid.moved(np.linalg.inv(affine_ras)))),
+            )
+
+    def held(self, field: Field, lattice: Lattice) -> Tensor:
+        """From 0 to 1 at each knot. What was held before stays held."""
+        held = self._at_knots(field, *self._excluded)
+        if self._held:
+            same = self._held.grid is field.knots
+            held = torch.maximum(held, self._held.values if same else self._held.on_parallel(field.knots))
+        if any(self._masses):
+            bright = self._at_knots(field, *self._masses)
+            log_volume = cofactors(jacobians(field))[1].clamp(min=0.2).log()
+            around = lattice.near(log_volume * (1 - bright)) / (lattice.near(1 - bright) + 0.01)
+            core = lattice.next_door(bright**2)
+            departure = (lattice.next_door(log_volume * bright**2) - around * core) / (core + 0.05)
+            suspect = lattice.next_door(_ramp(departure.abs(), *_SUSPECT_LOG_VOLUME) * bright)
+            held = torch.maximum(held, _ramp(suspect, 0, 1 / 8) * _ramp(lattice.next_door(bright), 0, 1 / 3))
+        self._held = Image(held, field.knots)
+        return held
+
+    def _at_knots(self, field: Field, fixed: Image | None, moving: Image | None) -> Tensor:
+        found = fixed.on_parallel(field.knots) if fixed else torch.zeros_like(field.shift_mm[0])
+        if moving:
+            found = torch.maximum(found, sample(moving.values[None], field.places(self._affine_ras, moving.grid))[0])
+        return found
+
+
+def _bright_masses(image: Image, weight: Tensor) -> Image | None:
+    in_region = image.values[weight > 0.5]
+    if not len(in_region) or (top := brightest(in_region)) <= 0:
+        return None
+    if (in_region > _BRIGHT[0] * top).float().mean() > _MOST_BRIGHT_SHARE:
+        return None
+    bright = Image(_ramp(image.values / top, *_BRIGHT), image.grid).blurred(image.grid, 2 * image.blur_mm)
+    return Image(_ramp(bright.values, 0, 1 / 3), image.grid)
+
+
+def brightest(values: Tensor) -> Tensor:
+    return values.topk(1 + len(values) // 2000, sorted=False).values.min()
+
+
+def _ramp(values: Tensor, low: float, high: float) -> Tensor:
+    return ((values - low) / (high - low)).clamp_(0, 1)

@@ -1,0 +1,98 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+from Testing.registration.solving import solve
+
+from guidedmorph.geometry.sampling import unmoved, warp_volume
+from guidedmorph.geometry.volume import Volume
+from guidedmorph.phantom import breast_pair, scan_grid
+
+
+@pytest.fixture(scope="module")
+def visits():
+    return breast_pair(5, fixed_grid=scan_grid((160, 110, 70), tilt_degrees=(6, 0, 4)))
+
+
+@pytest.fixture(scope="module")
+def site_ras(visits):
+    """The landmark that lies deepest in a breast."""
+    depth = ndimage.distance_transform_edt(ndimage.gaussian_filter(visits.fixed.values.astype(float), 1) > 40)
+    ijk = np.round(visits.fixed.grid.to_ijk(visits.fixed_points.ras)).astype(int)
+    return visits.fixed_points.ras[depth[*ijk.T[::-1]].argmax()]
+
+
+@pytest.fixture(scope="module")
+def unchanged(visits):
+    return solve(visits.fixed, visits.moving)
+
+
+def outlines(visits, site_ras, radii_mm, lobes):
+    """Drawn in the moving scan's space for both, so that equal radii are the same tissue."""
+    centres = visits.fixed.grid.voxel_centres_ras()
+    near = np.linalg.norm(centres - site_ras, axis=-1) < 30
+    carried = np.full(centres.shape, 1e3)
+    carried[near] = visits.fixed_to_moving(centres[near])
+    found = []
+    for ras, radius_mm in zip((carried, visits.moving.grid.voxel_centres_ras()), radii_mm, strict=True):
+        offsets = ras - visits.fixed_to_moving(site_ras[None])
+        distance_mm = np.linalg.norm(offsets, axis=-1) * (1 + lobes * np.sin(offsets / 3).prod(-1))
+        found.append(Volume(np.clip((radius_mm - distance_mm) / 2 + 0.5, 0, 1), visits.fixed.grid))
+    return found
+
+
+def with_tumours(visits, shares):
+    scans = (visits.fixed, visits.moving)
+    return [
+        Volume(scan.values + share.values * (1.2 * scan.values.max() - scan.values), scan.grid)
+        for scan, share in zip(scans, shares, strict=True)
+    ]
+
+
+def volume_error(solution, unchanged, site_ras):
+    points = site_ras + np.random.default_rng(0).uniform(-5, 5, (200, 3))
+    found, expected = (
+        np.linalg.det(s.registration.forward.linearised(points)[1]).mean() for s in (solution, unchanged)
+    )
+    return abs(found / expected - 1)
+
+
+def share_marked(marks, where):
+    marked = warp_volume(Volume(marks.values.astype(np.float32), marks.grid), unmoved(where.grid)).values
+    return marked[where.values].mean()
+
+
+@pytest.mark.parametrize(
+    ("radii_mm", "lobes"), [((7, 12), 0), ((13, 8), 0.3), ((-2, 10), 0.3)], ids=["shrank", "grew", "vanished"]
+)
+def test_a_tumours_change_stays_visible_and_is_marked(visits, site_ras, unchanged, radii_mm, lobes):
+    shares = outlines(visits, site_ras, radii_mm, lobes)
+    solution = solve(*with_tumours(visits, shares))
+    assert volume_error(solution, unchanged, site_ras) < 0.06  # matching the outlines would give 0.75 or more
+    larger, smaller = (outlines(visits, site_ras, (mm, mm), lobes)[0].values for mm in (max(radii_mm), min(radii_mm)))
+    changed = Volume(larger - smaller > 0.99, visits.fixed.grid)
+    assert share_marked(solution.unmatched, changed) > 0.7
+    assert share_marked(solution.doubt, changed) > 0.5
+
+
+def test_a_new_5_mm_focus_survives_and_is_marked(visits, site_ras, unchanged):
+    shares = outlines(visits, site_ras, (2.5, -2), 0)
+    solution = solve(*with_tumours(visits, shares))
+    assert volume_error(solution, unchanged, site_ras) < 0.06
+    assert share_marked(solution.unmatched, Volume(shares[0].values > 0.7, visits.fixed.grid)) > 0.3
+
+
+def test_little_is_marked_or_doubted_when_nothing_changed(visits, unchanged):
+    dense = Volume(visits.fixed_dense.values > 0, visits.fixed.grid)
+    assert share_marked(unchanged.unmatched, dense) < 0.02
+    assert share_marked(unchanged.doubt, dense) < 0.1
+
+
+@pytest.mark.parametrize("option", ["lesions", "exclusion"])
+def test_an_outline_protects_a_change_too_faint_to_be_found(visits, site_ras, unchanged, option):
+    shares = outlines(visits, site_ras, (9, 10.5), 0)
+    scans = with_tumours(visits, [Volume(0.55 * share.values, share.grid) for share in shares])
+    masks = {
+        f"{side}_{option}": Volume(share.values > 0.5, share.grid)
+        for side, share in zip(("fixed", "moving"), shares, strict=True)
+    }
+    assert volume_error(solve(*scans, **masks), unchanged, site_ras) < 0.06
