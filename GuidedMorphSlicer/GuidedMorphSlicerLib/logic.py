@@ -168,7 +168,7 @@ class Logic:
             raise InputError("The current visit is also given as a prior; choose two different visits.")
         pair = PairRequest(options, (now.shown, before[0].shown), (now.grid, before[0].grid), later)
         request = {"current": now.arguments, "priors": [prior.arguments for prior in before], "reference": reference}
-        inputs = _in_one_scene(*(node for each in (now, *before, pair) for node in each.needed_nodes))
+        inputs = _in_one_scene(*(node for each in (now, *before) for node in each.needed_nodes), *pair.needed_nodes)
 
         def add_nodes(answer: dict[str, Any]) -> Node:
             with writing.all_or_nothing(inputs[0].GetScene()):

@@ -45,7 +45,7 @@ def phases(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
 
 def study(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
     began, given = time.perf_counter(), request["priors"]
-    visits = {"current": Visit(**request["current"]), "priors": [Visit(**visit) for visit in given]}
+    visits: dict[str, Any] = {"current": Visit(**request["current"]), "priors": [Visit(**visit) for visit in given]}
     found = register_study(**(_with_previous(request) | visits), on_progress=on_progress)
     return {
         "current": answers.of_series(found.current),

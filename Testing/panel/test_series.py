@@ -80,6 +80,7 @@ def test_the_sample_series_goes_from_three_clicks_to_a_cleaner_subtraction_and_b
     assert panel.charts[0].GetNumberOfPlotSeriesNodes() == 2
 
     series = panel.session.state.series
+    assert panel["seriesSelector"].currentNode() is series.node
     panel.settle(lambda: series.part("browser").SetSelectedItemNumber(2))
     assert panel["phaseChoice"].currentText() == "Phase 2 (240 s)"
     subtraction = shown(panel, "Yellow").copy()
@@ -87,7 +88,11 @@ def test_the_sample_series_goes_from_three_clicks_to_a_cleaner_subtraction_and_b
     assert np.array_equal(shown(panel, "Yellow")[0], subtraction.max(0))
     picture = panel.screen.pixels("Yellow")
     panel.screen.scroll("Red", 30)
-    assert picture.max() > 200 and np.allclose(panel.screen.pixels("Yellow"), picture, atol=2)
+    assert (
+        not np.ptp(picture, axis=-1).any()
+        and picture.max() > 200
+        and np.allclose(panel.screen.pixels("Yellow"), picture, atol=2)
+    )
 
     assert panel.scene.WriteToMRB(str(tmp_path / "scene.mrb"))
     panel.settle(panel.scene.Clear)

@@ -1,4 +1,4 @@
-"""Times the panel, offscreen: python Testing/slicer_side/benchmark.py [CASE] [--bend]"""
+"""Times the panel, offscreen: python Testing/slicer_side/benchmark.py [CASE] [--bend | --phases N]"""
 
 import argparse
 import statistics
@@ -42,6 +42,19 @@ def add_case(scene, case):
     return scans, scenes.add_segmentation(scene, {"dense": ((1, 1, 0), dense.values > 0)}, dense.grid.ijk_to_ras)
 
 
+def time_series(panel, count, repeats):
+    from guidedmorph import phantom
+
+    made = phantom.breast_series(grids=[phantom.scan_grid((256, 256, 128))] * 2, times_s=(0, 90))
+    phases = [made.phases[0], *[made.phases[1]] * (count - 1)]
+    sequence, _ = scenes.add_sequence(panel.scene, phases, range(0, 90 * count, 90))
+    panel.choose(purposeChoice="Breast MRI: motion between phases", fixedSelector=sequence)
+    time_registering(panel, repeats)
+    for name in ("phaseChoice", "compareChoice"):
+        last = {name: panel[name].itemText(panel[name].count() - 1)}
+        print(f"{name}: {timed(lambda last=last: (panel.choose(**last), draw(panel))):.3f} s")
+
+
 def draw(panel, scroll_mm=0):
     if scroll_mm:
         panel.screen.scroll("Red", scroll_mm)
@@ -67,6 +80,10 @@ def main(folder, options):
     panel = Desktop(pytest.MonkeyPatch(), folder, view_size=(700, 700))
     sys.excepthook = sys.__excepthook__
     print(f"opening: {timed(panel.open):.3f} s")
+    if options.phases:
+        time_series(panel, options.phases, options.repeats)
+        panel.quit()
+        return
     scans, labels = add_case(panel.scene, options.case)
     panel.unfold()
     panel.choose(fixedSelector=scans[0], movingSelector=scans[1], labelsSelector=None if options.case else labels)
@@ -94,6 +111,7 @@ if __name__ == "__main__":
         "case", nargs="?", type=Path, help="a folder with fixed, moving and moving_dense.nrrd; or a 256x256x128 phantom"
     )
     add("--bend", action="store_true", help="put the prior scan under a grid transform")
+    add("--phases", type=int, help="correct a 256x256x128 phantom series of this many phases instead")
     add("--repeats", type=int, default=1)
     with tempfile.TemporaryDirectory() as name:
         main(Path(name), parser.parse_args())

@@ -14,6 +14,12 @@ class Screen:
         self.layout = slicer.vtkMRMLLayoutLogic()
         self.layout.SetMRMLScene(scene)
         scene.AddNewNodeByClass("vtkMRMLCrosshairNode")
+        if not scene.GetNodeByID("vtkMRMLColorTableNodeGrey"):  # the application's, which new volumes refer to
+            grey = slicer.vtkMRMLColorTableNode()
+            grey.SetTypeToGrey()
+            grey.SetSingletonTag("Grey")
+            grey.SaveWithSceneOff()
+            scene.AddNode(grey)
         collection = vtk.vtkCollection()
         for name in ("Red", "Yellow"):
             logic = self.logics[name] = slicer.vtkMRMLSliceLogic()

@@ -76,6 +76,8 @@ class SeriesNodes:
         def add(role: str, part: Node, text: str) -> Node:
             return keep(role, writing.add_to_folder(scene, part, text, folder))
 
+        if not current:
+            node.SetAttribute(MAIN, "1")  # before it enters the scene, when a selector looks at it
         browser = stacks.add_browser(scene, f"{title} browser")
         for role, sequence in self._sequences.items():
             text, top = _NAMES[role].format(name=name), tops[role.removesuffix("_before")]
@@ -117,8 +119,6 @@ class SeriesNodes:
             **answer.get("prior", {}),
         }
         node.SetAttribute(RECORD, json.dumps(record))
-        if not current:
-            node.SetAttribute(MAIN, "1")
         return node
 
     def add_driving_scan(self, answer: dict[str, Any], phase: int, volume: Any = None) -> tuple[Node, VtkTransform]:

@@ -20,6 +20,7 @@ def columns(report: dict[str, Any], names: Sequence[str | None]) -> dict[str, li
     """Time, then each lesion's two curves, from the first phase to the last. A missing figure is NaN."""
     times_s, count = report["times_s"], len(report["phases"])
     order = sorted(range(count), key=(times_s or range(count)).__getitem__)
+    found: dict[str, list[Any]]
     found = {_("Time (s)"): [times_s[n] - min(times_s) for n in order]} if times_s else {_("Phase"): order}
     for row in report["curves"]:
         name = names[row["lesion"] - 1] if names else None
