@@ -25,7 +25,10 @@ def stored(kind, name, default):
 
 
 class qMRMLNodeComboBox(QtWidgets.QWidget):
-    """Like the real one, it moves to a neighbour when its node is deleted, and reports that as a change."""
+    """Like the real one, it moves to a neighbour when its node is deleted, and reports that as a change.
+
+    It also lists the nodes afresh once a scene has been loaded or closed, and reports the lost selection.
+    """
 
     SCRIPTABLE = ("addAttribute", "currentNode", "setCurrentNodeID", "setMRMLScene")
     nodeTypes = stored("QStringList", "nodeTypes", [])
@@ -53,6 +56,8 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
         self.tags = [
             scene.AddObserver(scene.NodeAddedEvent, self.added, 10.0),
             scene.AddObserver(scene.NodeAboutToBeRemovedEvent, self.removed, -10.0),
+            scene.AddObserver(scene.EndImportEvent, self.rebuild),
+            scene.AddObserver(scene.EndCloseEvent, self.rebuild),
         ]
         self.fill()
         self.setEnabled(True)
@@ -71,6 +76,11 @@ class qMRMLNodeComboBox(QtWidgets.QWidget):
     def fill(self):
         self.box.clear()
         self.box.addItem(self.noneDisplay, "")
+        for node in self.scene.GetNodes():
+            self.added(None, None, node)
+
+    def rebuild(self, *_event):
+        self.box.model().removeRows(1, self.box.count() - 1)
         for node in self.scene.GetNodes():
             self.added(None, None, node)
 

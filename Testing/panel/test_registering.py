@@ -80,6 +80,16 @@ def test_a_stored_scene_opens_whole_also_beside_other_scans(slicer_app, scans, i
     assert panel.text("verdictText") and state.value("mode", None) == "subtraction"
 
 
+def test_loading_a_scene_of_other_scans_keeps_the_choices_and_the_result(panel, scans, a_small_pair, tmp_path):
+    other = scenes.new_scene(tmp_path / "other")
+    scenes.add_scans(other, a_small_pair)
+    assert other.WriteToMRB(str(tmp_path / "other.mrb"))
+    result = panel.register(*scans)
+    panel.settle(lambda: panel.scene.ReadFromMRB(str(tmp_path / "other.mrb"), False))
+    shown = [panel[name].currentNode() for name in ("fixedSelector", "movingSelector", "resultSelector")]
+    assert shown == [*scans, result.node] and panel.text("verdictText")
+
+
 def test_panel_console_and_command_line_give_one_field(panel, scans, a_small_pair, its_files, a_command, tmp_path):
     panel.unfold()
     panel.settle(lambda: panel["smoothnessValue"].setValue(3))

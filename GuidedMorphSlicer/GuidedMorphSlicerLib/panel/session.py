@@ -87,6 +87,7 @@ class Session:
         self.is_shown = True
         self._depth = 0  # above zero, a widget's signal is the echo of a change of ours
         self._removing: list[Node] = []
+        self._is_relisting = False
         self._watched: tuple[Node, int] | None = None
         self._poller = view.timer(_POLL_MS, self._poll)
         self._later = view.timer(0, self.refresh)
@@ -98,6 +99,9 @@ class Session:
             scene.AddObserver(scene.NodeAddedEvent, self.refresh_soon),
             scene.AddObserver(scene.EndBatchProcessEvent, self.refresh_soon),
         ]
+        for event in (scene.EndImportEvent, scene.EndCloseEvent):
+            self._tags.append(scene.AddObserver(event, lambda *_: self._relist(True), _FIRST))
+            self._tags.append(scene.AddObserver(event, lambda *_: self._relist(False), _LAST))
         self.refresh()
 
     def section(self, kind: type[_Section]) -> _Section:
@@ -124,7 +128,7 @@ class Session:
 
     def act(self, section: Section, action: Callable[[], None]) -> None:
         """Do what the user asked. A selector whose node is deleted moves to a neighbour, which is nobody's choice."""
-        if not (self._depth or self._removing or self.scene.IsBatchProcessing()):
+        if not (self._depth or self._removing or self._is_relisting or self.scene.IsBatchProcessing()):
             section.say("")
             try:
                 self.attempt(section, action)
@@ -229,6 +233,10 @@ class Session:
     def _after_removal(self, *_event: object) -> None:
         del self._removing[-1:]
         self.refresh_soon()
+
+    def _relist(self, is_relisting: bool) -> None:
+        """Once a scene has loaded, and batch processing is over, each selector drops its nodes and reports None."""
+        self._is_relisting = is_relisting
 
     def _release(self, *_event: object) -> None:
         self.cancel()
