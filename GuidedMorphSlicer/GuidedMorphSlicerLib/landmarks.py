@@ -6,7 +6,7 @@ Its state is in the scene: a table node, whose references lead to the result, th
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -85,12 +85,15 @@ class LandmarkCheck:
         """The RAS positions of `rows[row]` in the fixed and in the unwarped moving scan; None if not placed."""
         return self.rows[row].fixed_ras, self.rows[row].moving_ras
 
-    def place_pair(self) -> None:
-        """Let the next two clicks place a point on the fixed scan, and its partner on the unwarped moving scan."""
+    def place_pair(self, views: Sequence[Node] = ()) -> None:
+        """Let the next two clicks place a point on the fixed scan, and its partner on the unwarped moving scan.
+
+        Given the slice nodes that show those two scans, a click in any other view places nothing.
+        """
         self.stop_placing()
         self._is_busy = True
         try:
-            self._placement = Placement(self._lists())
+            self._placement = Placement(self._lists(), views)
         finally:
             self._is_busy = False
         self._changed()

@@ -1,5 +1,6 @@
 """Placing one pair of points with Slicer's place mode: a click on the current scan, then a click on the prior."""
 
+from collections.abc import Sequence
 from itertools import count
 
 from guidedmorph.errors import InputError
@@ -11,7 +12,7 @@ SIDES = ("fixed", "moving")
 class Placement:
     """Both points are added at once, unplaced and with one name, so that the lists never fall out of step."""
 
-    def __init__(self, lists: tuple[Node, Node]) -> None:
+    def __init__(self, lists: tuple[Node, Node], views: Sequence[Node] = ()) -> None:
         if any(node.GetLocked() or node.GetFixedNumberOfControlPoints() for node in lists):
             raise InputError("One of the point lists is locked; unlock it in the Markups module to add a pair.")
         scene = lists[0].GetScene()
@@ -26,6 +27,14 @@ class Placement:
             index = node.AddControlPoint((0.0, 0.0, 0.0), name)
             node.UnsetNthControlPointPosition(index)
             self._point_ids[side] = node.GetNthControlPointID(index)
+        # Slicer places a point only in a view that shows its list.
+        self._shown_in = []
+        for node, view in zip(lists, views, strict=False):
+            node.CreateDefaultDisplayNodes()
+            display = node.GetDisplayNode()
+            view_ids = [display.GetNthViewNodeID(index) for index in range(display.GetNumberOfViewNodeIDs())]
+            self._shown_in.append((display, view_ids))
+            display.SetViewNodeIDs([view.GetID()])
         self._await("fixed")
         self.interaction.SetPlaceModePersistence(1)  # or Slicer would leave place mode after the first click
         self.interaction.SetCurrentInteractionMode(self.interaction.Place)
@@ -44,6 +53,8 @@ class Placement:
         if self._has_place_mode():
             self.interaction.SetCurrentInteractionMode(self.interaction.ViewTransform)
         self.interaction.SetPlaceModePersistence(self._was_persistent)
+        for display, view_ids in self._shown_in:
+            display.SetViewNodeIDs(view_ids)
         is_whole = all(map(self._is_placed, SIDES))
         for side, node in self._lists.items():
             node.SetControlPointPlacementStartIndex(-1)

@@ -287,6 +287,20 @@ def test_landmarks_are_placed_on_the_originals_listed_plotted_and_exported(panel
     assert "tre_mm" not in panel.register().report and not panel.text("registerMessage")
 
 
+def test_each_point_of_a_pair_can_be_placed_only_in_the_view_of_its_scan(panel, scans):
+    def views_that_take_a_click(points):
+        display = points.GetDisplayNode()
+        return [name for name in ("Red", "Yellow") if display.IsDisplayableInView(panel.screen.node(name).GetID())]
+
+    panel.register(*scans)
+    panel.unfold()
+    panel.click("placeButton")
+    lists = [panel[name].currentNode() for name in ("fixedPointsSelector", "movingPointsSelector")]
+    assert list(map(views_that_take_a_click, lists)) == [["Red"], ["Yellow"]]
+    panel.click("placeButton")
+    assert list(map(views_that_take_a_click, lists)) == [["Red", "Yellow"]] * 2
+
+
 def test_the_self_test_passes_keeps_the_scene_and_can_fail(slicer_app, scans, capsys, monkeypatch):
     parent = SimpleNamespace()
     slicer_app.module.GuidedMorphSlicer(parent)

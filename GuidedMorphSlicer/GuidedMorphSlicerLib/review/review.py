@@ -114,6 +114,11 @@ class Review:
         self._state.outline = bool(shown)
         self._arrange()
 
+    @property
+    def slice_nodes(self) -> tuple[Node, Node]:
+        """Of the left and the right view."""
+        return self._left.slice, self._right.slice
+
     def show(self, mode: str) -> None:
         self._require_open()
         self._state.mode, self._state.unwarped = _one_of(mode, MODES, "review mode"), False

@@ -106,7 +106,7 @@ class Landmarks(Section):
         review = self.session.section(Reviewing).prepare_for_placing()
         self._placing_on = review.captions()
         self.release()
-        self._adopt(LandmarkCheck(self.logic, *self._chosen())).place_pair()
+        self._adopt(LandmarkCheck(self.logic, *self._chosen())).place_pair(review.slice_nodes)
 
     def _jump(self, row: int) -> None:
         assert self._check
