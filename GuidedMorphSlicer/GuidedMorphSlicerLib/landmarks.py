@@ -20,6 +20,7 @@ from GuidedMorphSlicerLib import landmarks_output as output
 from GuidedMorphSlicerLib import reading, writing
 from GuidedMorphSlicerLib.landmarks_placing import Placement
 from GuidedMorphSlicerLib.landmarks_rows import Row, Triple, as_registered, measured, summary_of
+from GuidedMorphSlicerLib.results import is_warped_copy
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
 if TYPE_CHECKING:
@@ -150,8 +151,8 @@ class LandmarkCheck:
         fixed, moving = lists.values()
         if moving is not None and moving is fixed:
             raise InputError("The same point list is chosen twice; choose one list for each scan.")
-        if moving is not None and moving is self._result.points:
-            raise InputError("That point list has already been warped; choose the one placed on the prior scan.")
+        if any(is_warped_copy(node, self._result.fixed, self._result.moving) for node in (fixed, moving)):
+            raise InputError("That point list has already been warped; choose the one placed on the scan itself.")
 
     def _observe_scene(self) -> None:
         def observe(subject: Any, *events: int, then: Callable[[], None] = self._changed) -> None:

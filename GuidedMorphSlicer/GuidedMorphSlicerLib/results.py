@@ -223,6 +223,18 @@ class Result:
         return [node for index in range(count) if (node := self.node.GetNthNodeReference(_ROLE + role, index))]
 
 
+def is_warped_copy(node: Node | None, fixed: Node | None, moving: Node | None) -> bool:
+    """Whether any registration of these two scans made this markups node. It then cannot check them."""
+    if node is None or node.GetScene() is None:
+        return False
+    for other in node.GetScene().GetNodes():
+        if other.GetAttribute(RECORD):
+            result = Result(other)
+            if {result.fixed, result.moving} == {fixed, moving} and node in (result.points, *result.carried):
+                return True
+    return False
+
+
 def transform_node(transform: Transform, world_to_source: VtkTransform) -> tuple[Node, dict[str, Any]]:
     whole = bridge.chain(bridge.vtk_transform(transform), world_to_source)
     if (matrix := bridge.matrix_if_linear(whole)) is not None:

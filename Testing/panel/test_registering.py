@@ -301,6 +301,18 @@ def test_each_point_of_a_pair_can_be_placed_only_in_the_view_of_its_scan(panel, 
     assert list(map(views_that_take_a_click, lists)) == [["Red", "Yellow"]] * 2
 
 
+def test_points_that_a_registration_of_the_pair_has_moved_check_nothing(panel, scans, a_small_pair):
+    current = scenes.add_points(panel.scene, a_small_pair.fixed_points.ras)
+    panel.register(*scans)
+    panel.unfold()
+    panel.choose(carrySelector=current)
+    panel.click("carryBackButton")
+    panel.wait()
+    panel.choose(fixedPointsSelector=current, movingPointsSelector=panel.session.state.result.carried[0])
+    assert "already been warped" in panel.text("landmarksMessage") and not panel["landmarksTable"].rowCount()
+    assert "tre_mm" not in panel.register().report and not panel["landmarksTable"].rowCount()
+
+
 def test_the_self_test_passes_keeps_the_scene_and_can_fail(slicer_app, scans, capsys, monkeypatch):
     parent = SimpleNamespace()
     slicer_app.module.GuidedMorphSlicer(parent)

@@ -10,6 +10,7 @@ from GuidedMorphSlicerLib.landmarks import LandmarkCheck
 from GuidedMorphSlicerLib.landmarks_rows import Row
 from GuidedMorphSlicerLib.panel.sections.reviewing import Reviewing
 from GuidedMorphSlicerLib.panel.session import Section
+from GuidedMorphSlicerLib.results import is_warped_copy
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
 _SELECTORS = {"fixed_points": "fixedPointsSelector", "moving_points": "movingPointsSelector"}
@@ -32,6 +33,8 @@ class Landmarks(Section):
     def options(self) -> dict[str, object]:
         """Finished lists count towards the verdict. Unfinished ones must not stop a registration."""
         lists = {role: self.state.node(role) for role in _SELECTORS}
+        if any(is_warped_copy(node, self.state.node("fixed"), self.state.node("moving")) for node in lists.values()):
+            return {}
         try:
             fixed, moving = (reading.points(node, role) for role, node in lists.items())
             partners = np.array([pair[1] for pair in pair_up(fixed, moving).rows], dtype=int)
