@@ -226,6 +226,17 @@ def test_the_verdict_and_overlay_leave_with_their_scan_and_return_with_their_res
     assert not (panel.text("verdictText") or panel.caption("Red") or panel["resultSelector"].currentNode())
 
 
+def test_a_message_about_one_result_does_not_stand_under_another(panel, scans):
+    first, second = panel.register(*scans), panel.register()
+    panel.unfold()
+    panel.choose(modeChoice="Off")
+    second.node.Inverse()
+    panel.choose(modeChoice="Fade")
+    assert "edited or inverted" in panel.text("reviewMessage")
+    panel.choose(resultSelector=first.node)
+    assert not panel.text("reviewMessage")
+
+
 def test_the_review_controls_drive_the_views(panel, scans):
     panel.register(*scans)
     pictures = set()

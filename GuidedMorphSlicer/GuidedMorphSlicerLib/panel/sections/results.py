@@ -13,7 +13,7 @@ class Results(Section):
 
     def connect(self) -> None:
         self.view.list_only("resultSelector", reading.TRANSFORM, RECORD)
-        self.on("resultSelector", self.state.choose_result)
+        self.on("resultSelector", self._choose_result)
         self.on_node("carrySelector", "carry")
         self.on("carryButton", lambda: self._carry(inverse=False))
         self.on("carryBackButton", lambda: self._carry(inverse=True))
@@ -27,6 +27,10 @@ class Results(Section):
         self.view.disable("carryButton", why_not)
         self.view.disable("carryBackButton", why_not)
         self.view.show_note("resultsHint", why_not)
+
+    def _choose_result(self, node: Node | None) -> None:
+        self.state.choose_result(node)
+        self.session.clear_messages()
 
     def _carry(self, inverse: bool) -> None:
         def start() -> None:
