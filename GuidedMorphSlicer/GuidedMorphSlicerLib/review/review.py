@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 _CURRENT, _PRIOR = "Current, original", "Prior, original"
 _PRIOR_AT = {"unregistered": _PRIOR, "affine": "Prior, warped (affine)", "deformable": "Prior, warped (deformable)"}
+_RIGID = "Prior, shifted and turned (rigid)"
 
 
 class Review:
@@ -241,7 +242,10 @@ class Review:
     @property
     def _prior_name(self) -> str:
         has_field = self._scans.registration.forward.field is not None
-        return _PRIOR_AT["affine" if self.stage == "deformable" and not has_field else self.stage]
+        stage = "affine" if self.stage == "deformable" and not has_field else self.stage
+        axes = self._scans.registration.forward.affine_ras[:3, :3]
+        is_rigid = np.allclose(axes.T @ axes, np.eye(3), rtol=0, atol=1e-4)
+        return _RIGID if stage == "affine" and is_rigid else _PRIOR_AT[stage]
 
     def _require_open(self) -> None:
         if not self.is_open:
