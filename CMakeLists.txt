@@ -15,7 +15,7 @@ list(TRANSFORM screenshots PREPEND "${GuidedMorphSlicer_FILES_URL}")
 list(JOIN screenshots " " EXTENSION_SCREENSHOTURLS)
 set(EXTENSION_DEPENDS "NA")  # PyTorch is installed on first use, apart from Slicer's own packages
 set(EXTENSION_LICENSE_FILE "${PROJECT_SOURCE_DIR}/LICENSE")
-set(EXTENSION_README_FILE "${PROJECT_SOURCE_DIR}/docs/install.md")
+set(EXTENSION_README_FILE "${PROJECT_SOURCE_DIR}/README.md")
 
 find_package(Slicer REQUIRED)
 include(${Slicer_USE_FILE})

@@ -35,7 +35,7 @@ def built(tmp_path_factory):
     source, build = work / "source", work / "build"
     for name in ("GuidedMorphSlicer", "Resources", "docs"):
         shutil.copytree(ROOT / name, source / name, ignore=LITTER)
-    for name in ("CMakeLists.txt", "LICENSE"):
+    for name in ("CMakeLists.txt", "LICENSE", "README.md"):
         shutil.copy(ROOT / name, source)
     module = source / "GuidedMorphSlicer"
     expected = files_in(module)
@@ -83,7 +83,7 @@ def test_the_description_names_files_that_exist(built):
     described = dict(line.split("=", 1) for line in lines)
     assert all(value for name, value in described.items() if name != "SCREENSHOTURLS")
     assert Path(described["LICENSE_FILE"]).read_bytes() == (ROOT / "LICENSE").read_bytes()
-    assert Path(described["README_FILE"]).is_file()
+    assert Path(described["README_FILE"]).is_file() and Path(described["README_FILE"]).name == "README.md"
     for path in (ROOT / described["ICONURL"], built.installed / "Resources/Icons/GuidedMorphSlicer.png"):
         with Image.open(path) as icon:
             assert icon.size == (128, 128)
