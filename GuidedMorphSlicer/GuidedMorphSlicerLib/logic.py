@@ -10,7 +10,7 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.volume import Segmentation
 from guidedmorph.progress import Progress
 from guidedmorph.settings import Settings
-from GuidedMorphSlicerLib import reading, writing
+from GuidedMorphSlicerLib import changes, reading, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.jobs import Job
 from GuidedMorphSlicerLib.landmarks_placing import SIDES
@@ -107,11 +107,14 @@ class Logic:
         later, nodes = Resampling(), (fixed, moving)
         scans = {side: reading.volume(node, f"{side} scan", later) for side, node in zip(SIDES, nodes, strict=True)}
         pair = PairRequest(options, nodes, [scan.grid for scan in scans.values()], later)
+        checksums = {side: changes.checksum(node) for side, node in zip(SIDES, nodes, strict=True)}
         world_to_scans = [bridge.frozen(reading.from_world(node)) for node in nodes]
 
         def add_nodes(answer: dict[str, Any]) -> Node:
             with writing.all_or_nothing(fixed.GetScene()):
-                return pair.add_result(answer, nodes, world_to_scans).node
+                result = pair.add_result(answer, nodes, world_to_scans)
+            result.checksums = checksums
+            return result.node
 
         inputs = _in_one_scene(*nodes, *pair.needed_nodes)
         return Job(self.worker, self._submit("register", scans | pair.arguments, later), inputs, add_nodes, on_progress)

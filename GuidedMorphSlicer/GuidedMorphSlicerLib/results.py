@@ -126,6 +126,16 @@ class Result:
         return str(self._record["verdict"])
 
     @property
+    def checksums(self) -> dict[str, int]:
+        """Of the "fixed" and the "moving" scan's voxels as they were registered, if the result has them."""
+        return dict(self._record.get("checksums", {}))
+
+    @checksums.setter
+    def checksums(self, checksums: dict[str, int]) -> None:
+        self._record["checksums"] = checksums
+        self.node.SetAttribute(RECORD, json.dumps(self._record))
+
+    @property
     def settings(self) -> dict[str, Any]:
         return dict(self._record["settings"])
 

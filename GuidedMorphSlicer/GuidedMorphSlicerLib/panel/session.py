@@ -18,6 +18,7 @@ from GuidedMorphSlicerLib.logic import Logic
 from GuidedMorphSlicerLib.panel import words
 from GuidedMorphSlicerLib.panel.state import OF_SCAN, State
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
+from GuidedMorphSlicerLib.watching import Watch
 
 if TYPE_CHECKING:
     from GuidedMorphSlicerLib.panel.view import View
@@ -88,7 +89,7 @@ class Session:
         self._depth = 0  # above zero, a widget's signal is the echo of a change of ours
         self._removing: list[Node] = []
         self._is_relisting = False
-        self._watched: tuple[Node, int] | None = None
+        self._watch = Watch(self.refresh_soon)
         self._poller = view.timer(_POLL_MS, self._poll)
         self._later = view.timer(0, self.refresh)
         self.sections = [kind(self) for kind in sections]
@@ -178,7 +179,7 @@ class Session:
         self._later.run(False)
         if self._depth or self.scene.IsBatchProcessing():
             return  # each ends with a refresh
-        self._watch(self.state.parameter_node)
+        self._watch.only(self._events_to_follow())
         for section in self.sections:
             self.attempt(section, section.refresh)
 
@@ -186,7 +187,7 @@ class Session:
         self.logic.worker.close()  # first, or cancelling a job would start another worker
         self._release()
         self._depth += 1  # for good: the widgets may outlive us
-        self._watch(None)
+        self._watch.only(set())
         for tag in self._tags:
             self.scene.RemoveObserver(tag)
         self.view.close()
@@ -215,13 +216,16 @@ class Session:
         self.view.show_progress("progressBar", share_done)
         self.view.show_note("progressText", text)
 
-    def _watch(self, node: Node | None) -> None:
-        """Follow choices that are made from the console."""
-        if self._watched and self._watched[0] is not node:
-            self._watched[0].RemoveObserver(self._watched[1])
-            self._watched = None
-        if node and not self._watched:
-            self._watched = node, node.AddObserver(vtk.vtkCommand.AnyEvent, self.refresh_soon)
+    def _events_to_follow(self) -> set[tuple[Node, int]]:
+        """Choices that are made from the console, and edits that can outdate the result."""
+        holder, result = self.state.parameter_node, self.state.node("result")
+        events = {(holder, vtk.vtkCommand.AnyEvent)} if holder else set()
+        if result:
+            events.add((result, result.TransformModifiedEvent))
+            for scan in filter(None, map(self.state.node, OF_SCAN)):
+                kinds = vtk.vtkCommand.ModifiedEvent, scan.ImageDataModifiedEvent, scan.TransformModifiedEvent
+                events |= {(scan, kind) for kind in kinds}
+        return events
 
     @vtk.calldata_type(vtk.VTK_OBJECT)  # type: ignore[untyped-decorator]
     def _before_removal(self, _scene: Scene, _event: str, node: Node) -> None:
@@ -229,6 +233,7 @@ class Session:
         for scan in OF_SCAN:
             if node is self.state.node(scan):
                 self.state.forget(scan)
+                self.clear_messages()
 
     def _after_removal(self, *_event: object) -> None:
         del self._removing[-1:]

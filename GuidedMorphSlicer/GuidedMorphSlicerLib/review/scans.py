@@ -7,12 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 import vtk
 
-from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array
-from guidedmorph.geometry.transform import Transform
-from GuidedMorphSlicerLib import reading
 from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.changes import RegisteredScan, registered_scans
 from GuidedMorphSlicerLib.results import Result
 from GuidedMorphSlicerLib.vtk_bridge import Node, VtkImage, VtkTransform
 
@@ -30,21 +28,10 @@ class Scan:
     grid: Grid  # in the world; under a non-linear parent, a box around the scan
 
     @classmethod
-    def of(cls, node: Node | None, role: str, transform_node: Node | None, to_it: Transform, grid: Grid) -> Scan:
-        """`transform_node` holds `to_it`, followed by the way into the scan's own coordinates."""
-        if node is None or bridge.is_empty(node.GetImageData()):
-            raise InputError(f"The {role} scan of this result is no longer in the scene; load it and register again.")
-        if transform_node is None:
-            world_to_local = reading.from_world(node)
-        else:
-            after_spline = bridge.parts_of(transform_node.GetTransformFromParent())[1 if to_it.field else 0 :]
-            world_to_local = bridge.chain(bridge.linear_transform(np.linalg.inv(to_it.affine_ras)), *after_spline)
-        image, ijk_to_local = node.GetImageData(), bridge.matrix_from(node.GetIJKToRASMatrix)
-        if (matrix := bridge.matrix_if_linear(world_to_local)) is not None:
-            now = Grid((), ijk_to_local).parallel(image.GetExtent()[::2], image.GetDimensions())
-            if not now.matches(grid.moved(matrix)):
-                raise InputError(f"The {role} scan has been moved or resampled since this result; register again.")
-        return cls(node, image, ijk_to_local, bridge.frozen(world_to_local), grid)
+    def of(cls, scan: RegisteredScan) -> Scan:
+        world_to_local, node = bridge.frozen(scan.world_to_local()), scan.node
+        assert node
+        return cls(node, node.GetImageData(), bridge.matrix_from(node.GetIJKToRASMatrix), world_to_local, scan.grid)
 
     @classmethod
     def in_world(cls, node: Node) -> Scan:
@@ -83,9 +70,8 @@ class Scans:
 
     def __init__(self, result: Result) -> None:
         self.registration = result.registration()
-        forward, inverse = self.registration.forward, self.registration.inverse
-        self.fixed = Scan.of(result.fixed, "current", result.inverse, inverse, forward.grid)
-        self.moving = Scan.of(result.moving, "prior", result.node, forward, inverse.grid)
+        forward = self.registration.forward
+        self.fixed, self.moving = map(Scan.of, registered_scans(result, self.registration))
         self.fixed_to_moving = {
             "unregistered": bridge.linear_transform(np.eye(4)),
             "affine": bridge.linear_transform(forward.affine_ras),

@@ -3,6 +3,7 @@
 from typing import Any
 
 from GuidedMorphSlicerLib import reading
+from GuidedMorphSlicerLib.changes import why_outdated
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.panel import words
 from GuidedMorphSlicerLib.panel.sections.engine import Engine
@@ -38,6 +39,10 @@ class Register(Section):
             self._show_verdict(result)
 
     def _show_verdict(self, result: Result | Series | None) -> None:
+        if isinstance(result, Result) and (reason := why_outdated(result)):
+            self.view.show_note("verdictText", _("The verdict no longer holds.") + f"\n{reason}", "review")
+            self.view.show_note("verdictDetails", "")
+            return
         lines = [words.VERDICTS[result.verdict], *(result.report or {}).get("reasons", [])] if result else []
         self.view.show_note("verdictText", "\n".join(lines), result.verdict if result else "")
         details = _series_details(result) if isinstance(result, Series) else _details(result) if result else []
