@@ -26,6 +26,7 @@ _EDITED = {
     "fixed": _("The current scan's voxels have been edited since this result; register again."),
     "moving": _("The prior scan's voxels have been edited since this result; register again."),
 }
+_MOVED_MM = 0.01
 _checksums: dict[int, int] = {}  # by modification time, which VTK never gives out twice
 
 
@@ -50,6 +51,21 @@ class RegisteredScan:
             raise InputError(_MOVED[self.side])
         return transform
 
+    @property
+    def has_moved(self) -> bool:
+        """Whether Slicer now displays it anywhere but where it was registered."""
+        if self._is_gone:
+            return False
+        then, now = self._old_parents(), reading.from_world(self.node)
+        if (matrix := bridge.matrix_if_linear(now)) is not None:
+            return not self._local_grid().matches(self.grid.moved(matrix))
+        probes = np.vstack([self.grid.corners_ras, self.grid.centre_ras])
+        return not np.allclose(bridge.mapped(then, probes), bridge.mapped(now, probes), rtol=0, atol=_MOVED_MM)
+
+    def shares_parent_with(self, node: Node) -> bool:
+        parent = self.node and self.node.GetParentTransformNode()
+        return parent is not None and parent is node.GetParentTransformNode()
+
     def _old_parents(self) -> VtkTransform:
         if self.aligner is None:
             return reading.from_world(self.node)
@@ -68,6 +84,12 @@ class RegisteredScan:
 
 def registered_scans(result: Result, registration: Registration) -> Iterator[RegisteredScan]:
     return (RegisteredScan(result, registration, side) for side in ("fixed", "moving"))
+
+
+def require_in_place(result: Result) -> None:
+    """For placing points: a review draws the scans where they were registered, and other views where they are now."""
+    if any(scan.has_moved for scan in registered_scans(result, result.registration())):
+        raise InputError(_("A scan has been moved since this result; move it back or register again to place points."))
 
 
 def checksum(scan: Node) -> int:

@@ -9,6 +9,7 @@ import numpy as np
 
 from guidedmorph.errors import InputError
 from GuidedMorphSlicerLib import landmarks, reading, writing
+from GuidedMorphSlicerLib.changes import require_in_place
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.jobs import Job
 from GuidedMorphSlicerLib.landmarks_placing import SIDES, Placement
@@ -51,6 +52,7 @@ class Correction:
     def place_pair(self) -> None:
         """Let the next two clicks place a point on the fixed scan, and its partner on the unwarped moving scan."""
         self.stop_placing()
+        require_in_place(self._result)
         self._is_busy = True
         try:
             self._placement = Placement(self.lists or self._add_lists())

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import slicer
+import vtk
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.transform import Registration
@@ -18,6 +19,7 @@ from guidedmorph.io.files import FilePath
 from guidedmorph.quality.pairing import pair_up
 from GuidedMorphSlicerLib import landmarks_output as output
 from GuidedMorphSlicerLib import reading, writing
+from GuidedMorphSlicerLib.changes import require_in_place
 from GuidedMorphSlicerLib.landmarks_placing import Placement
 from GuidedMorphSlicerLib.landmarks_rows import Row, Triple, as_registered, measured, summary_of
 from GuidedMorphSlicerLib.results import is_warped_copy
@@ -92,6 +94,7 @@ class LandmarkCheck:
         Given the slice nodes that show those two scans, a click in any other view places nothing.
         """
         self.stop_placing()
+        require_in_place(self._result)
         self._is_busy = True
         try:
             self._placement = Placement(self._lists(), views)
@@ -163,7 +166,8 @@ class LandmarkCheck:
             observe(node, node.PointAddedEvent, node.PointRemovedEvent, node.PointModifiedEvent, moved)
             observe(node, node.PointPositionDefinedEvent, node.PointPositionUndefinedEvent)
         for scan in filter(None, (self._result.fixed, self._result.moving)):
-            observe(scan, moved)
+            observe(scan, moved, then=self.stop_placing)
+            observe(scan, vtk.vtkCommand.ModifiedEvent)
         for node in filter(None, (self._result.node, self._result.inverse)):
             observe(node, moved, then=self._transform_changed)
         observe(self.table, self.table.ReferenceRemovedEvent, self.table.ReferenceModifiedEvent)

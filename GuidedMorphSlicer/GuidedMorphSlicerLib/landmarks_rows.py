@@ -13,6 +13,7 @@ from guidedmorph.quality.pairing import Pairing
 from guidedmorph.quality.tre import misses
 from GuidedMorphSlicerLib import reading
 from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.changes import registered_scans
 from GuidedMorphSlicerLib.results import Result
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
@@ -55,6 +56,12 @@ def as_registered(result: Result, registration: Registration, lists: tuple[Node,
     fixed, moving = reading.points(lists[0], "fixed points"), reading.points(lists[1], "moving points")
     fixed_ras = _on_scan(fixed.ras, lists[0], result.fixed, registration.inverse, result.inverse, registration.forward)
     moving_ras = _on_scan(moving.ras, lists[1], result.moving, registration.forward, result.node, registration.inverse)
+    for scan, points in zip(registered_scans(result, registration), lists, strict=True):
+        if scan.has_moved and not scan.shares_parent_with(points):
+            raise InputError(
+                "A scan has been moved since this result, and its points are not under its transform; "
+                "put them under it, move the scan back, or register again."
+            )
     return replace(fixed, ras=fixed_ras), replace(moving, ras=moving_ras)
 
 

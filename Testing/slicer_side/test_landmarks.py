@@ -372,3 +372,20 @@ def test_neither_torch_nor_qt_is_loaded():
     folder = Path(__file__).parents[2] / "GuidedMorphSlicer"
     loaded = subprocess.run([sys.executable, "-c", code], cwd=folder, capture_output=True, text=True, check=True)
     assert not {"torch", "qt"} & set(loaded.stdout.split())
+
+
+@pytest.mark.parametrize("side", ["fixed", "moving"])
+@pytest.mark.parametrize("how", ["linear", "bend", "hardened"])
+def test_a_scan_that_moves_without_its_points_gives_no_figures_and_takes_no_pair(case, side, how):
+    check, scan = case.check(), getattr(case.result, side)
+    check.place_pair()
+    shift = scenes.pose((0, 0, 0), (15, 0, 0))
+    parent = scenes.add_bend(case.scene) if how == "bend" else scenes.add_linear(case.scene, shift)
+    scan.SetAndObserveTransformNodeID(parent.GetID())
+    if how == "hardened":
+        scan.HardenTransform()
+    assert after(check) == [] and "has been moved" in check.summary and check.placing is None
+    with pytest.raises(InputError, match="move it back"):
+        check.place_pair()
+    scan.SetAndObserveTransformNodeID(None)
+    assert after(check) == ([] if how == "hardened" else ["1.00", "2.00", "6.00"])
