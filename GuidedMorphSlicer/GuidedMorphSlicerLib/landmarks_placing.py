@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import count
 
 from guidedmorph.errors import InputError
+from GuidedMorphSlicerLib.view_limits import ViewLimits, all_view_ids
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
 SIDES = ("fixed", "moving")
@@ -28,13 +29,10 @@ class Placement:
             node.UnsetNthControlPointPosition(index)
             self._point_ids[side] = node.GetNthControlPointID(index)
         # Slicer places a point only in a view that shows its list.
-        self._shown_in = []
-        for node, view in zip(lists, views, strict=False):
+        self._limits, every_view = ViewLimits(scene), set(all_view_ids(scene))
+        for node in lists:
             node.CreateDefaultDisplayNodes()
-            display = node.GetDisplayNode()
-            view_ids = [display.GetNthViewNodeID(index) for index in range(display.GetNumberOfViewNodeIDs())]
-            self._shown_in.append((display, view_ids))
-            display.SetViewNodeIDs([view.GetID()])
+        self._limits.bar({node: every_view - {view.GetID()} for node, view in zip(lists, views, strict=False)})
         self._await("fixed")
         self.interaction.SetPlaceModePersistence(1)  # or Slicer would leave place mode after the first click
         self.interaction.SetCurrentInteractionMode(self.interaction.Place)
@@ -53,8 +51,7 @@ class Placement:
         if self._has_place_mode():
             self.interaction.SetCurrentInteractionMode(self.interaction.ViewTransform)
         self.interaction.SetPlaceModePersistence(self._was_persistent)
-        for display, view_ids in self._shown_in:
-            display.SetViewNodeIDs(view_ids)
+        self._limits.lift()
         is_whole = all(map(self._is_placed, SIDES))
         for side, node in self._lists.items():
             node.SetControlPointPlacementStartIndex(-1)

@@ -229,7 +229,8 @@ class Logic:
                 item = answer["item"]
                 warped = writing.volume_node(item.layers[0] if isinstance(item, Segmentation) else item, node)
             with writing.all_or_nothing(node.GetScene()):
-                return result.add_warped("carried", warped, node)
+                result.keep_carried(node, result.add_warped("carried", warped, node), inverse)
+            return warped
 
         return Job(self.worker, call, inputs, add_nodes, on_progress)
 

@@ -216,6 +216,18 @@ class Result:
         for role, node in zip(_DRIVING, lists, strict=True):
             self.node.SetNodeReferenceID(_ROLE + role, node.GetID())
 
+    def keep_carried(self, source: Node, copy: Node, inverse: bool) -> None:
+        start, end = ("fixed", "moving") if inverse else ("moving", "fixed")
+        self.node.AddNodeReferenceID(f"{_ROLE}carried_from.{start}", source.GetID())
+        self.node.AddNodeReferenceID(f"{_ROLE}carried_to.{end}", copy.GetID())
+
+    def carried_from(self, side: str) -> list[Node]:
+        """The nodes on the "fixed" or the "moving" scan of which a copy was carried to the other."""
+        return self._all(f"carried_from.{side}")
+
+    def carried_to(self, side: str) -> list[Node]:
+        return self._all(f"carried_to.{side}")
+
     def registration(self) -> Registration:
         """The engine's own form, between the two scans as they were displayed when they were registered."""
         forward = _engine_transform(self.node, self._record["forward"])

@@ -12,6 +12,7 @@ from guidedmorph.geometry.volume import Segmentation, Volume
 from GuidedMorphSlicerLib import reading
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.resampling import Resampling
+from GuidedMorphSlicerLib.view_limits import OWN_VIEWS
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene, VtkTransform
 
 
@@ -51,7 +52,9 @@ def show_like(node: Node, source: Node) -> None:
     node.CreateDefaultDisplayNodes()
     display, model = node.GetDisplayNode(), source.GetDisplayNode()
     if display and model and display.GetClassName() == model.GetClassName():
+        own_views = display.GetAttribute(OWN_VIEWS)
         display.CopyContent(model)
+        display.SetAttribute(OWN_VIEWS, own_views)  # attributes are copied, and views are not
         if model.GetColorNodeID():
             display.SetAndObserveColorNodeID(model.GetColorNodeID())
         if display.IsA("vtkMRMLScalarVolumeDisplayNode"):

@@ -1,11 +1,11 @@
 """What the panel and the views show stays true as the scene changes around a result."""
 
-import numpy as np
 import pytest
 import scenes
 import slicer
 
 from GuidedMorphSlicerLib.changes import why_outdated
+from GuidedMorphSlicerLib.review import Review
 
 
 def test_a_rigid_result_is_captioned_as_rigid(panel, scans):
@@ -44,3 +44,56 @@ def test_a_message_goes_with_its_scan(panel, scans):
     assert "no voxels" in panel.text("registerMessage")
     panel.settle(lambda: panel.scene.RemoveNode(scans[1]))
     assert not panel.text("registerMessage")
+
+
+def drawn_in(panel, *nodes):
+    views = {name[0]: panel.screen.node(name).GetID() for name in ("Red", "Yellow")}
+    return ["".join(key for key in views if node.GetDisplayNode().IsDisplayableInView(views[key])) for node in nodes]
+
+
+def own_views(scene):
+    nodes = [node for node in scene.GetNodes() if node.IsA("vtkMRMLSegmentationNode") or node.IsA("vtkMRMLMarkupsNode")]
+    return {node.GetID(): node.GetDisplayNode().GetViewNodeIDs() for node in nodes if node.GetSaveWithScene()}
+
+
+@pytest.fixture
+def drawn(panel, scans, a_small_pair):
+    """An outline on the prior and points on both scans, all chosen in the panel."""
+    dense = a_small_pair.moving_dense
+    outline = scenes.add_segmentation(panel.scene, {"dense": ((1, 0, 1), dense.values > 0)}, dense.grid.ijk_to_ras)
+    outline.CreateDefaultDisplayNodes()
+    lists = [scenes.add_points(panel.scene, p.ras) for p in (a_small_pair.fixed_points, a_small_pair.moving_points)]
+    panel.unfold()
+    panel.choose(fixedSelector=scans[0], movingSelector=scans[1], labelsSelector=outline)
+    panel.choose(fixedPointsSelector=lists[0], movingPointsSelector=lists[1])
+    return outline, *lists
+
+
+def test_outlines_and_points_are_drawn_only_on_the_picture_that_they_fit(panel, drawn):
+    outline, current, prior = drawn
+    earlier, result = panel.register(), panel.register()
+    back_and_forth = [panel.logic.carry(result.node, current, inverse=True), panel.logic.carry(result.node, prior)]
+    nodes = current, outline, prior, result.labels[0], result.points, *back_and_forth, earlier.labels[0], earlier.points
+    assert drawn_in(panel, *nodes) == ["R", "Y", "Y", "R", "R", "Y", "R", "", ""]
+    assert all(node.GetDisplayNode().IsDisplayableInView("vtkMRMLSliceNodeGreen") for node in nodes)
+    panel.choose(modeChoice="Side by side")
+    assert drawn_in(panel, *nodes) == ["R", "", "", "RY", "RY", "", "RY", "", ""]
+    review = Review.find(panel.logic, panel.scene)
+    review.set_stage("affine")
+    assert drawn_in(panel, *nodes) == ["R", "", "", "R", "R", "", "R", "", ""]
+    review.set_stage("unregistered")
+    assert drawn_in(panel, outline) == ["Y"]
+    outline.SetAndObserveTransformNodeID(result.node.GetID())
+    assert drawn_in(panel, outline) == ["R"]
+    panel.choose(modeChoice="Off")
+    assert set(own_views(panel.scene).values()) == {()}
+
+
+def test_a_scene_saved_during_a_review_gives_each_node_its_own_views_back(panel, drawn, tmp_path):
+    chosen = ("vtkMRMLSliceNodeRed", "vtkMRMLSliceNodeGreen")
+    drawn[0].GetDisplayNode().SetViewNodeIDs(chosen)
+    panel.register()
+    again = scenes.reopened(panel.scene, tmp_path / "again")
+    Review.find(panel.logic, again).close()
+    views = own_views(again)
+    assert views.pop(drawn[0].GetID()) == chosen and set(views.values()) == {()}

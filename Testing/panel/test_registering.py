@@ -308,8 +308,9 @@ def test_each_point_of_a_pair_can_be_placed_only_in_the_view_of_its_scan(panel, 
     panel.click("placeButton")
     lists = [panel[name].currentNode() for name in ("fixedPointsSelector", "movingPointsSelector")]
     assert list(map(views_that_take_a_click, lists)) == [["Red"], ["Yellow"]]
-    panel.click("placeButton")
-    assert list(map(views_that_take_a_click, lists)) == [["Red", "Yellow"]] * 2
+    assert not any(points.GetDisplayNode().IsDisplayableInView("vtkMRMLSliceNodeGreen") for points in lists)
+    panel.choose(modeChoice="Off")
+    assert [points.GetDisplayNode().GetViewNodeIDs() for points in lists] == [(), ()]
 
 
 def test_points_that_a_registration_of_the_pair_has_moved_check_nothing(panel, scans, a_small_pair):

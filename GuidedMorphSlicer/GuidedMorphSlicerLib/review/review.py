@@ -18,6 +18,7 @@ from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.review import planes
 from GuidedMorphSlicerLib.review.helpers import Helpers
 from GuidedMorphSlicerLib.review.layers import Layers
+from GuidedMorphSlicerLib.review.overlays import Overlays
 from GuidedMorphSlicerLib.review.pointing import Clicks, Marker
 from GuidedMorphSlicerLib.review.scans import Scans
 from GuidedMorphSlicerLib.review.state import MODES, STAGES, Before, State, forget, reviewed
@@ -63,6 +64,7 @@ class Review:
         self._layers = Layers(self._helpers, self._scans, self._left.slice, self._store)
         self._markers = [Marker(self._helpers, view) for view in self._views]
         self._clicks = Clicks(self._helpers, self._views, self.jump, self._tell)
+        self._overlays = Overlays(result, self._scans.registration, self._views)
         self._layers.set_window(*(self._state.window or self._first_window()))
         if transform_node not in saved:
             self._left.fit(self._layers.fixed, self._scans.fixed.grid)
@@ -231,6 +233,7 @@ class Review:
         forget(self.node)  # first, or an observer of what follows could `find` it and open it again
         self._open.remove(self)
         self._clicks.stop()
+        self._overlays.close()
         self._before.restore(self._scene, self._views)
         self._helpers.remove()
         self._tell()
@@ -238,6 +241,12 @@ class Review:
     @property
     def _right_is_original(self) -> bool:
         return self.mode != "side-by-side" or self._state.unwarped
+
+    @property
+    def _right_shows(self) -> str | None:
+        if self._right_is_original or self.stage == "unregistered":
+            return "moving"
+        return "warped" if self.stage == "deformable" or self._scans.registration.forward.field is None else None
 
     @property
     def _prior_name(self) -> str:
@@ -320,6 +329,7 @@ class Review:
         self._left.show(blends.get(mode, Blend(layers.fixed)))
         self._right.show(Blend(layers.original if self._right_is_original else layers.staged))
         layers.annotate(mode, self._state.outline)
+        self._overlays.show(self._right_shows)
         self._drawn_plane, self.notice = None, ""
         self._mark_finding()
 
