@@ -6,6 +6,7 @@ import slicer
 
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.logic import Logic
+from GuidedMorphSlicerLib.resuming import Resumer
 from GuidedMorphSlicerLib.selftest import check_sample
 
 if TYPE_CHECKING:
@@ -34,6 +35,10 @@ class GuidedMorphSlicer(ScriptedLoadableModule):
             "Choose the current and the prior scan, click Register, and read the verdict and the overlay."
         )
         parent.acknowledgementText = ""
+        slicer.app.connect("startupCompleted()", self._follow_scene)
+
+    def _follow_scene(self) -> None:
+        self._resumer = Resumer(slicer.mrmlScene)
 
 
 class GuidedMorphSlicerWidget(ScriptedLoadableModuleWidget):

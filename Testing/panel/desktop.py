@@ -89,7 +89,9 @@ class Desktop:
         patch.setitem(sys.modules, "qt", pythonqt.qt_module(lambda: str(Desktop.file)))
         patch.setitem(sys.modules, "slicer.ScriptedLoadableModule", bases)
         patch.setattr(slicer, "mrmlScene", self.scene, raising=False)
-        patch.setattr(slicer, "app", SimpleNamespace(layoutManager=lambda: layouts), raising=False)
+        self._slots = {"startupCompleted()": []}
+        app = SimpleNamespace(layoutManager=lambda: layouts, connect=lambda name, slot: self._slots[name].append(slot))
+        patch.setattr(slicer, "app", app, raising=False)
         patch.setattr(slicer, "modules", SimpleNamespace(plots=plots), raising=False)
         patch.setattr(slicer.util, "confirmOkCancelDisplay", lambda text: self.questions.append(text) or self.agrees)
         patch.setattr(slicer.util, "setSliceViewerLayers", self._set_layers)
@@ -100,6 +102,11 @@ class Desktop:
             self.screen.composite(name).SetBackgroundVolumeID(background.GetID())
             if fit:
                 logic.FitSliceToAll()
+
+    def start_up(self):
+        self.module.GuidedMorphSlicer(SimpleNamespace())
+        for slot in self._slots["startupCompleted()"]:
+            self.settle(slot)
 
     def open(self):
         self.window = QtWidgets.QWidget()

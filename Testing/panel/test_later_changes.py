@@ -1,11 +1,17 @@
 """What the panel and the views show stays true as the scene changes around a result."""
 
+import sys
+from pathlib import Path
+
 import pytest
 import scenes
 import slicer
+from PySide6 import QtTest
 
 from GuidedMorphSlicerLib.changes import why_outdated
 from GuidedMorphSlicerLib.review import Review
+
+STORED = Path(__file__).parents[1] / "slicer_side" / "stored"
 
 
 def test_a_rigid_result_is_captioned_as_rigid(panel, scans):
@@ -97,3 +103,22 @@ def test_a_scene_saved_during_a_review_gives_each_node_its_own_views_back(panel,
     Review.find(panel.logic, again).close()
     views = own_views(again)
     assert views.pop(drawn[0].GetID()) == chosen and set(views.values()) == {()}
+
+
+@pytest.mark.parametrize("is_loaded_first", [False, True])
+def test_a_saved_review_comes_back_without_the_panel(slicer_app, is_loaded_first):
+    steps = [slicer_app.start_up, lambda: slicer_app.scene.ReadFromMRB(str(STORED / "review-v1.mrb"), True)]
+    for step in reversed(steps) if is_loaded_first else steps:
+        step()
+    slicer_app.until(lambda: slicer_app.screen.logics["Yellow"].GetLayerVolumeNode(0))
+    assert slicer_app.screen.pixels("Red").max() > 100 and slicer_app.screen.pixels("Yellow").max() > 100
+    Review.find(None, slicer_app.scene).close()
+
+
+def test_a_scene_without_a_review_loads_no_review_code(slicer_app, monkeypatch):
+    monkeypatch.setitem(sys.modules, "GuidedMorphSlicerLib.review", None)  # importing it now raises
+    slicer_app.start_up()
+    assert slicer_app.scene.ReadFromMRB(str(STORED / "result-v1.mrb"), True)
+    loaded = scenes.contents(slicer_app.scene)
+    slicer_app.settle(lambda: QtTest.QTest.qWait(100))
+    assert scenes.contents(slicer_app.scene) == loaded

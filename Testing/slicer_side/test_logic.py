@@ -335,6 +335,7 @@ def test_in_the_application_the_logic_is_also_slicers_own_kind(monkeypatch):
     bases = SimpleNamespace(ScriptedLoadableModule=Module, ScriptedLoadableModuleLogic=ModuleLogic)
     bases.ScriptedLoadableModuleWidget = bases.ScriptedLoadableModuleTest = object
     monkeypatch.setitem(sys.modules, "slicer.ScriptedLoadableModule", bases)
+    monkeypatch.setattr(slicer, "app", SimpleNamespace(connect=lambda signal, slot: None), raising=False)
     names = runpy.run_path(Path(__file__).parents[2] / "GuidedMorphSlicer" / "GuidedMorphSlicer.py")
     assert names["GuidedMorphSlicer"](Parent()).parent.categories == ["Registration"]
     first, second = names["GuidedMorphSlicerLogic"](), names["GuidedMorphSlicerLogic"]()

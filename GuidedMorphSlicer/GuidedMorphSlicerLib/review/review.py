@@ -15,13 +15,14 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
 from GuidedMorphSlicerLib import reading
 from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.resuming import reviewed
 from GuidedMorphSlicerLib.review import planes
 from GuidedMorphSlicerLib.review.helpers import Helpers
 from GuidedMorphSlicerLib.review.layers import Layers
 from GuidedMorphSlicerLib.review.overlays import Overlays
 from GuidedMorphSlicerLib.review.pointing import Clicks, Marker
 from GuidedMorphSlicerLib.review.scans import Scans
-from GuidedMorphSlicerLib.review.state import MODES, STAGES, Before, State, forget, reviewed
+from GuidedMorphSlicerLib.review.state import MODES, STAGES, Before, State, forget
 from GuidedMorphSlicerLib.review.views import LEFT, RIGHT, SIDE_BY_SIDE, Blend, View, borrow, set_layout
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 

@@ -8,13 +8,13 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from guidedmorph.errors import InputError
+from GuidedMorphSlicerLib.resuming import REVIEW_RECORD as RECORD
 from GuidedMorphSlicerLib.review.views import LEFT, RIGHT, SIDE_BY_SIDE, View, layout_node, set_layout
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
 MODES = ("side-by-side", "fade", "flicker", "checkerboard", "fusion", "subtraction", "jacobian", "grid", "doubt")
 STAGES = ("unregistered", "affine", "deformable")
 FORMAT_VERSION = 1
-RECORD = "GuidedMorph.Review"
 _BEFORE = "GuidedMorph.ViewsBeforeReview"
 _LAYERS = 3
 
@@ -74,10 +74,6 @@ class Before:
             view.give_back(**self.views[view.name])
         if layout_node(scene).GetViewArrangement() == SIDE_BY_SIDE:  # or else the user has chosen another since
             set_layout(scene, self.layout)
-
-
-def reviewed(scene: Scene) -> list[Node]:
-    return [node for node in scene.GetNodes() if node.GetAttribute(RECORD)]
 
 
 def forget(node: Node) -> None:
