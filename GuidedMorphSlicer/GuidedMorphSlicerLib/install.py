@@ -16,6 +16,7 @@ from packaging.requirements import Requirement
 
 from GuidedMorphSlicerLib import install_folder, install_plan
 from GuidedMorphSlicerLib.errors import Cancelled, WorkerError
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.install_builds import Build, no_console
 from GuidedMorphSlicerLib.install_plan import DECLINED, Plan, Python, is_ready, plan
 
@@ -24,20 +25,25 @@ __all__ = ["DECLINED", "InstallError", "InstallJob", "Plan", "Python", "is_ready
 _Outcome = TypeVar("_Outcome")
 _Steps = Generator[None, None, _Outcome]  # yields whenever it would have to wait
 
-_BUSY = "Another GuidedMorph install is running; wait for it to end and try again."
-_CANCELLED = "The install was stopped, and harmed nothing; start it again whenever you are ready."
-_NO_ROOM = "The disk filled up during the install; free some space and try again."
-_NO_ACCESS = "Slicer's folder cannot be written to; install Slicer in a folder of your own and try again."
-_NO_NETWORK = (
+_BUSY = _("Another GuidedMorph install is running; wait for it to end and try again.")
+_CANCELLED = _("The install was stopped, and harmed nothing; start it again whenever you are ready.")
+_NO_ROOM = _("The disk filled up during the install; free some space and try again.")
+_NO_ACCESS = _("Slicer's folder cannot be written to; install Slicer in a folder of your own and try again.")
+_NO_NETWORK = _(
     "The packages could not be downloaded; check the network connection and any proxy and try again, "
     "or install from a folder as the manual describes."
 )
-_NO_WHEEL = "The folder lacks a package that is needed, or holds one for another computer; download them again."
-_CONFLICT = "The packages that are needed do not go with those that Slicer bundles; update Slicer and try again."
-_INTERRUPTED = "The install stopped before it was complete, and harmed nothing; try again."
-_NO_LOAD = (
+_NO_WHEEL = _("The folder lacks a package that is needed, or holds one for another computer; download them again.")
+_CONFLICT = _("The packages that are needed do not go with those that Slicer bundles; update Slicer and try again.")
+_INTERRUPTED = _("The install stopped before it was complete, and harmed nothing; try again.")
+_NO_LOAD = _(
     "PyTorch was downloaded but does not run on this computer, so it was not kept; "
     "install the system's updates and try again."
+)
+_ON_GPU = _("PyTorch {version} is installed and runs on the GPU.")
+_ON_CPU = _("PyTorch {version} is installed and runs on the CPU.")
+_FELL_BACK = _(
+    "PyTorch {version} is installed and runs on the CPU; the GPU could not be used, so update its driver and reinstall."
 )
 _POLL_S = 0.02
 
@@ -50,7 +56,7 @@ class InstallJob:
     """Call `poll` from a timer until it is true, then `result`."""
 
     def __init__(self, plan: Plan) -> None:
-        self.last_line = "Starting the install"
+        self.last_line = _("Starting the install")
         self._plan, self._home = plan, plan.python.home
         self._details = self._sentence = ""
         self._error: Exception | None = None
@@ -95,7 +101,7 @@ class InstallJob:
             self._sweep()  # what an install that ended with Slicer left behind
             stack.callback(self._sweep)
             self._scratch = Path(tempfile.mkdtemp(prefix="tmp", dir=self._home))
-            sentence = "Everything that GuidedMorph needs is installed."
+            sentence = _("Everything that GuidedMorph needs is installed.")
             # PyTorch's check needs NumPy, and an extra may need PyTorch.
             others = dict(self._plan.others)
             if "libraries" in others:
@@ -113,7 +119,7 @@ class InstallJob:
             folder = self._scratch / str(number)
             index = ["--extra-index-url", build.index] if build.index else []
             yield from self._pip("--target", str(folder), *index, *build.requirements)
-            self.last_line = "Checking PyTorch"
+            self.last_line = _("Checking PyTorch")
             if not (yield from self._run("check", str(answer_path), first=folder)):
                 if "most recent call" in self._details:
                     continue
@@ -121,9 +127,8 @@ class InstallJob:
             answer = json.loads(answer_path.read_text())
             if answer["device"] == "cuda" or (answer["device"] == "cpu" and not build.for_gpu):
                 folder.rename(install_folder.next_layer(self._home, "torch"))
-                why = "; the GPU could not be used, so update its driver and reinstall" if number else ""
-                device = "GPU" if answer["device"] == "cuda" else "CPU"
-                return f"PyTorch {answer['torch']} is installed and runs on the {device}{why}."
+                text = _ON_GPU if answer["device"] == "cuda" else _FELL_BACK if number else _ON_CPU
+                return text.format(version=answer["torch"])
             if answer["device"] == "unusable" and self._plan.wheels:
                 raise InstallError(_NO_WHEEL)
         raise InstallError(_NO_LOAD, self._details)

@@ -11,6 +11,7 @@ from packaging.requirements import Requirement
 from guidedmorph.errors import InputError
 from guidedmorph.io.files import FilePath
 from GuidedMorphSlicerLib import install_folder
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.install_builds import Build, Machine, builds_for, this_machine
 from GuidedMorphSlicerLib.worker import default_command
 
@@ -26,7 +27,7 @@ TORCH = "torch>=2.2,<3"
 LIBRARIES = Needs(("numpy>=1.26", "pillow>=10.1", "scipy>=1.13", "SimpleITK>=2.5"), 150)
 EXTRAS: dict[str, Needs] = {}
 
-DECLINED = "Nothing was installed, so GuidedMorph cannot register yet; choose to install whenever you are ready."
+DECLINED = _("Nothing was installed, so GuidedMorph cannot register yet; choose to install whenever you are ready.")
 
 
 @dataclass(frozen=True)
@@ -78,29 +79,30 @@ def plan(
     `repair` replaces PyTorch whatever its state. `wheels` is a folder to install from, in place of the network.
     """
     if extra is not None and extra not in EXTRAS:
-        raise InputError(f"GuidedMorph has no optional part called {extra!r}; check its name.")
+        raise InputError(_("GuidedMorph has no optional part called {name!r}; check its name.").format(name=extra))
     if wheels is not None and not any(Path(wheels).glob("*.whl")):
-        raise InputError("That folder holds no .whl files; choose the folder that the packages were downloaded to.")
+        raise InputError(_("That folder holds no .whl files; choose the folder that the packages were downloaded to."))
     python = python or Python()
     wanted = {"libraries": LIBRARIES} | ({extra: EXTRAS[extra]} if extra else {})
     others = {name: needs for name, needs in wanted.items() if not all(map(python.has, needs.requirements))}
     names = [Requirement(each).name for needs in others.values() for each in needs.requirements if not python.has(each)]
     download_mb = sum(needs.download_mb for needs in others.values())
-    builds, cause = [], "GuidedMorph needs packages that Slicer does not include."
+    builds, cause = [], _("GuidedMorph needs packages that Slicer does not include.")
     if fault := _torch_fault(python, repair):
         machine = machine or this_machine()
         builds, cause = builds_for(machine), fault
         if wheels is None:
-            names.insert(0, f"PyTorch for {_hardware(builds[0], machine)}")
+            names.insert(0, _("PyTorch for {hardware}").format(hardware=_hardware(builds[0], machine)))
             download_mb += builds[0].download_mb
         else:  # whichever build has been brought along
             names.insert(0, "PyTorch")
             builds = [Build((TORCH, *builds[0].requirements[1:]), None, 0)]
     if not names:
         return None
-    cost = f"The download is up to about {_size(download_mb)}" if wheels is None else "Nothing is downloaded"
+    cost = _("The download is up to about {size}") if wheels is None else _("Nothing is downloaded")
+    question = _("{cause} Install {names} now? {cost}, and Slicer's own packages stay as they are.")
     return Plan(
-        f"{cause} Install {', '.join(names)} now? {cost}, and Slicer's own packages stay as they are.",
+        question.format(cause=cause, names=", ".join(names), cost=cost.format(size=_size(download_mb))),
         download_mb if wheels is None else 0,
         tuple(builds),
         {name: needs.requirements for name, needs in others.items()},
@@ -112,18 +114,19 @@ def plan(
 def _torch_fault(python: Python, repair: bool) -> str | None:
     version = python.version("torch")
     if version is None:
-        return "GuidedMorph needs PyTorch, which Slicer does not include."
+        return _("GuidedMorph needs PyTorch, which Slicer does not include.")
     if not python.has(TORCH):
-        return f"GuidedMorph cannot use the PyTorch {version} that is installed."
+        return _("GuidedMorph cannot use the PyTorch {version} that is installed.").format(version=version)
     if not python.has("torch>=2.3") and python.has("numpy>=2"):
-        return f"The PyTorch {version} that is installed does not work with Slicer's NumPy 2."
-    return f"GuidedMorph can use a fresh PyTorch in place of the installed {version}." if repair else None
+        return _("The PyTorch {version} that is installed does not work with Slicer's NumPy 2.").format(version=version)
+    text = _("GuidedMorph can use a fresh PyTorch in place of the installed {version}.")
+    return text.format(version=version) if repair else None
 
 
 def _hardware(build: Build, machine: Machine) -> str:
     if build.for_gpu:
-        return "this computer's NVIDIA GPU"
-    return "the CPU (the NVIDIA GPU or its driver is too old)" if machine.gpu else "the CPU"
+        return _("this computer's NVIDIA GPU")
+    return _("the CPU (the NVIDIA GPU or its driver is too old)") if machine.gpu else _("the CPU")
 
 
 def _size(megabytes: int) -> str:

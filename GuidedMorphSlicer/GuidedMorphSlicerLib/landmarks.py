@@ -20,6 +20,7 @@ from guidedmorph.quality.pairing import pair_up
 from GuidedMorphSlicerLib import landmarks_output as output
 from GuidedMorphSlicerLib import reading, writing
 from GuidedMorphSlicerLib.changes import require_in_place
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.landmarks_placing import Placement
 from GuidedMorphSlicerLib.landmarks_rows import Row, Triple, as_registered, measured, summary_of
 from GuidedMorphSlicerLib.results import is_warped_copy
@@ -31,7 +32,10 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 RECORD = "GuidedMorph.Landmarks"  # the attribute that only a check's table has
 _ROLE = RECORD + "."
-_NEW_LISTS = {"fixed_points": ("current landmarks", (1.0, 0.6, 0.0)), "moving_points": ("prior landmarks", (0, 0.8, 1))}
+_NEW_LISTS = {
+    "fixed_points": (_("current landmarks"), (1.0, 0.6, 0.0)),
+    "moving_points": (_("prior landmarks"), (0, 0.8, 1)),
+}
 
 
 class LandmarkCheck:
@@ -51,7 +55,7 @@ class LandmarkCheck:
         self._result = logic.result(transform_node)
         self._scene = transform_node.GetScene()
         if self._scene is None:
-            raise InputError("That result is no longer in the scene; register again.")
+            raise InputError(_("That result is no longer in the scene; register again."))
         self._registration: Registration | None = None
         self._placement: Placement | None = None
         self._observed: list[tuple[Any, int]] = []
@@ -107,7 +111,7 @@ class LandmarkCheck:
 
     def export_csv(self, path: FilePath) -> None:
         if not self.rows:
-            raise InputError("There are no landmark pairs to export; place or pair some first.")
+            raise InputError(_("There are no landmark pairs to export; place or pair some first."))
         output.write_csv(path, self.rows, self._by_name)
 
     def close(self) -> None:
@@ -123,12 +127,12 @@ class LandmarkCheck:
         scene, result = self._scene, self._result
         table = _table_of(result.node)
         if table and json.loads(table.GetAttribute(RECORD))["format_version"] > FORMAT_VERSION:
-            raise InputError("This landmark check was saved by a newer GuidedMorph; update the extension to use it.")
+            raise InputError(_("This landmark check was saved by a newer GuidedMorph; update the extension to use it."))
         stored = {role: table.GetNodeReference(_ROLE + role) if table else None for role in given}
         lists = {role: stored[role] if node is None else node for role, node in given.items()}
         self._refuse_unfit(lists)
         if not table:
-            table = writing.add_to_folder(scene, slicer.vtkMRMLTableNode(), "landmark errors", result.folder)
+            table = writing.add_to_folder(scene, slicer.vtkMRMLTableNode(), _("landmark errors"), result.folder)
             table.SetLocked(True)
             table.SetUseColumnTitleAsColumnHeader(True)
             table.SetNodeReferenceID(_ROLE + "result", result.node.GetID())
@@ -140,22 +144,24 @@ class LandmarkCheck:
         if not table.GetAttribute(RECORD):
             _record(table, by_name=False)
         if not table.GetNodeReference(_ROLE + "chart"):
-            table.SetNodeReferenceID(_ROLE + "chart", output.add_chart(scene, "landmark plot", result.folder).GetID())
+            table.SetNodeReferenceID(
+                _ROLE + "chart", output.add_chart(scene, _("landmark plot"), result.folder).GetID()
+            )
         return table
 
     def _refuse_unfit(self, lists: dict[str, Node | None]) -> None:
         if set(lists.values()) & set(self._result.drive_points or ()):
-            raise InputError("Those points drive the fit, so they cannot check it; choose other lists.")
+            raise InputError(_("Those points drive the fit, so they cannot check it; choose other lists."))
         for role, node in lists.items():
             if node is not None:
                 reading.require(node, role.replace("_", " "), reading.MARKUPS)
                 if not self._scene.IsNodePresent(node):
-                    raise InputError("One of the point lists is not in the scene; load it again and choose it.")
+                    raise InputError(_("One of the point lists is not in the scene; load it again and choose it."))
         fixed, moving = lists.values()
         if moving is not None and moving is fixed:
-            raise InputError("The same point list is chosen twice; choose one list for each scan.")
+            raise InputError(_("The same point list is chosen twice; choose one list for each scan."))
         if any(is_warped_copy(node, self._result.fixed, self._result.moving) for node in (fixed, moving)):
-            raise InputError("That point list has already been warped; choose the one placed on the scan itself.")
+            raise InputError(_("That point list has already been warped; choose the one placed on the scan itself."))
 
     def _observe_scene(self) -> None:
         def observe(subject: Any, *events: int, then: Callable[[], None] = self._changed) -> None:
@@ -177,7 +183,7 @@ class LandmarkCheck:
 
     def _lists(self) -> tuple[Node, Node]:
         if not (self.fixed_points and self.moving_points):
-            raise InputError("One of the point lists has been deleted; choose another.")
+            raise InputError(_("One of the point lists has been deleted; choose another."))
         return self.fixed_points, self.moving_points
 
     def _transform_changed(self) -> None:
@@ -207,19 +213,23 @@ class LandmarkCheck:
     def _measure(self) -> None:
         try:
             if not self.table.GetNodeReference(_ROLE + "result"):
-                raise InputError("The result or its landmark table has been deleted; start the check again.")
+                raise InputError(_("The result or its landmark table has been deleted; start the check again."))
             self._registration = self._registration or self._result.registration()
             fixed, moving = as_registered(self._result, self._registration, self._lists())
             was_by_name = json.loads(self.table.GetAttribute(RECORD))["by_name"]
             pairing = pair_up(fixed, moving, unfinished=True, prefer_names=was_by_name)
         except InputError as error:
-            self.rows, self.pairing, self.summary = [], "No points are paired.", str(error)
+            self.rows, self.pairing, self.summary = [], _("No points are paired."), str(error)
             return
         self._by_name = pairing.by_name
         _record(self.table, by_name=pairing.by_name and any(None not in pair for pair in pairing.rows))
         self.rows = measured(self._registration, fixed, moving, pairing)
         self.summary = summary_of(self.rows)
-        self.pairing = f"Points are paired by {'name' if pairing.by_name else 'order, as their names differ'}."
+        self.pairing = (
+            _("Points are paired by name.")
+            if pairing.by_name
+            else _("Points are paired by order, as their names differ.")
+        )
 
 
 def lists_of(transform_node: Node) -> list[Node]:

@@ -10,11 +10,13 @@ import vtk
 from guidedmorph.io.files import FilePath, replacing
 from guidedmorph.io.point_tables import as_spreadsheet_text
 from GuidedMorphSlicerLib import tables, writing
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.landmarks_rows import Row, Triple
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
 _STAGES = {"Before": (0.62, 0.62, 0.62), "After": (0.0, 0.45, 0.7)}
-_COLUMNS = (
+_LEGEND = {"Before": _("Before"), "After": _("After")}
+_COLUMNS = (  # not translated, since scripts look columns up by name
     *("Pair", "Current point", "Prior point", "Before (mm)", "After (mm)", "Note"),
     *(f"{stage} {axis} (mm)" for stage in _STAGES for axis in "RAS"),
 )
@@ -33,12 +35,12 @@ def add_chart(scene: Scene, name: str, folder: int) -> Node:
     scene.AddNode(values)
     _fill_values(values, [])
     chart = writing.add_to_folder(scene, slicer.vtkMRMLPlotChartNode(), name, folder)
-    chart.SetTitle("Landmark error")
-    chart.SetXAxisTitle("Pair")
-    chart.SetYAxisTitle("Error (mm)")
+    chart.SetTitle(_("Landmark error"))
+    chart.SetXAxisTitle(_("Pair"))
+    chart.SetYAxisTitle(_("Error (mm)"))
     for stage, colour in _STAGES.items():
         series = scene.AddNewNodeByClass("vtkMRMLPlotSeriesNode")
-        series.SetName(stage)  # the legend shows it
+        series.SetName(_LEGEND[stage])  # the legend shows it
         series.SetPlotType(series.PlotTypeBar)
         series.SetAndObserveTableNodeID(values.GetID())
         series.SetLabelColumnName("Pair")

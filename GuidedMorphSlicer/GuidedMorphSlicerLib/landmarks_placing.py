@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import count
 
 from guidedmorph.errors import InputError
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.view_limits import ViewLimits, all_view_ids
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
@@ -15,7 +16,7 @@ class Placement:
 
     def __init__(self, lists: tuple[Node, Node], views: Sequence[Node] = ()) -> None:
         if any(node.GetLocked() or node.GetFixedNumberOfControlPoints() for node in lists):
-            raise InputError("One of the point lists is locked; unlock it in the Markups module to add a pair.")
+            raise InputError(_("One of the point lists is locked; unlock it in the Markups module to add a pair."))
         scene = lists[0].GetScene()
         self.side: str | None = None
         self.interaction = scene.GetNodeByID("vtkMRMLInteractionNodeSingleton")

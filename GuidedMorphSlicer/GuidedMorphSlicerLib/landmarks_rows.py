@@ -14,6 +14,7 @@ from guidedmorph.quality.tre import misses
 from GuidedMorphSlicerLib import reading
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.changes import registered_scans
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.results import Result
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
@@ -22,9 +23,9 @@ Triple = tuple[float, ...]
 MAX_POINTS = 5000  # every row is measured again whenever a point is dragged
 _OUTSIDE = {
     "": "",
-    "fixed": "Outside the current scan",
-    "moving": "Outside the prior scan",
-    "both": "Outside both scans",
+    "fixed": _("Outside the current scan"),
+    "moving": _("Outside the prior scan"),
+    "both": _("Outside both scans"),
 }
 
 
@@ -52,15 +53,18 @@ class Row:
 
 def as_registered(result: Result, registration: Registration, lists: tuple[Node, Node]) -> tuple[Points, Points]:
     if max(node.GetNumberOfControlPoints() for node in lists) > MAX_POINTS:
-        raise InputError(f"A list has over {MAX_POINTS} points, too many to follow; give it to the registration.")
+        text = _("A list has over {count} points, too many to follow; give it to the registration.")
+        raise InputError(text.format(count=MAX_POINTS))
     fixed, moving = reading.points(lists[0], "fixed points"), reading.points(lists[1], "moving points")
     fixed_ras = _on_scan(fixed.ras, lists[0], result.fixed, registration.inverse, result.inverse, registration.forward)
     moving_ras = _on_scan(moving.ras, lists[1], result.moving, registration.forward, result.node, registration.inverse)
     for scan, points in zip(registered_scans(result, registration), lists, strict=True):
         if scan.has_moved and not scan.shares_parent_with(points):
             raise InputError(
-                "A scan has been moved since this result, and its points are not under its transform; "
-                "put them under it, move the scan back, or register again."
+                _(
+                    "A scan has been moved since this result, and its points are not under its transform; "
+                    "put them under it, move the scan back, or register again."
+                )
             )
     return replace(fixed, ras=fixed_ras), replace(moving, ras=moving_ras)
 
@@ -71,10 +75,10 @@ def measured(registration: Registration, fixed: Points, moving: Points, pairing:
     rows = []
     for index, pair in enumerate(pairing.rows):
         fixed_ras, moving_ras = (_triple(side.ras[index]) for side in sides)
-        note = _OUTSIDE[found.outside[index]] if fixed_ras and moving_ras else "Not placed"
+        note = _OUTSIDE[found.outside[index]] if fixed_ras and moving_ras else _("Not placed")
         errors = _triple(found.before_ras[index]), _triple(found.after_ras[index])
         names = sides[0].names[index], sides[1].names[index]
-        rows.append(Row(index + 1, *names, fixed_ras, moving_ras, *errors, "No partner" if None in pair else note))
+        rows.append(Row(index + 1, *names, fixed_ras, moving_ras, *errors, _("No partner") if None in pair else note))
     return rows
 
 
@@ -82,13 +86,14 @@ def summary_of(rows: list[Row]) -> str:
     errors_mm = np.array([(row.before_mm, row.after_mm) for row in rows if not row.note]).reshape(-1, 2)
     before, after = map(figures.summary, errors_mm.T)
     if not (before and after):
-        return "No pair can be measured; see the table's notes." if rows else "Place a pair of points to check."
+        return _("No pair can be measured; see the table's notes.") if rows else _("Place a pair of points to check.")
     count = len(errors_mm)
-    used = f"{count} of {len(rows)} pairs" if count < len(rows) else "1 pair" if count == 1 else f"{count} pairs"
-    return (
-        f"Over {used}, the mean error is {before['mean']:.1f} mm before and {after['mean']:.1f} mm after "
-        f"(median {after['median']:.1f}, RMS {after['rms']:.1f}, worst {after['worst']:.1f} mm)."
+    used = _("{count} of {total} pairs") if count < len(rows) else _("1 pair") if count == 1 else _("{count} pairs")
+    text = _(
+        "Over {pairs}, the mean error is {before:.1f} mm before and {mean:.1f} mm after "
+        "(median {median:.1f}, RMS {rms:.1f}, worst {worst:.1f} mm)."
     )
+    return text.format(pairs=used.format(count=count, total=len(rows)), before=before["mean"], **after)
 
 
 def _on_scan(
@@ -105,7 +110,7 @@ def _on_scan(
     if aligner and reading.is_under(scan, aligner):
         # Its points may mark the warped picture or the original, and nothing tells which.
         raise InputError(
-            "A scan is under this result's transform and its points are not; put both under it or neither."
+            _("A scan is under this result's transform and its points are not; put both under it or neither.")
         )
     if image.GetDimensions()[::-1] != tuple(from_scan.grid.shape) or (aligner and _has_own_warp(aligner, to_scan)):
         return world_ras  # the registered voxels were a resampled copy, so the scan's own tell nothing

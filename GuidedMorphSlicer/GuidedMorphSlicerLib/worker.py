@@ -19,15 +19,16 @@ from typing import Any
 from guidedmorph.errors import InputError
 from GuidedMorphSlicerLib import wire
 from GuidedMorphSlicerLib.errors import Cancelled, WorkerError
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.turns import take_turn
 
-_BUSY = "Another GuidedMorph job is still running; wait for it or cancel it, and try again."
-_DIED = (
+_BUSY = _("Another GuidedMorph job is still running; wait for it or cancel it, and try again.")
+_DIED = _(
     "The registration stopped unexpectedly, most often for lack of memory; "
     "close other programs or crop the scans, and try again."
 )
-_NO_DISK = "The scans could not be written to the temporary folder; free some disk space and try again."
-_NO_START = "The registration process could not be started; check that Slicer's Python can run, and try again."
+_NO_DISK = _("The scans could not be written to the temporary folder; free some disk space and try again.")
+_NO_START = _("The registration process could not be started; check that Slicer's Python can run, and try again.")
 _EXIT_WAIT_S = 0.4
 
 
@@ -195,7 +196,7 @@ class Worker:
         """End the process and remove its folder. The next call starts another."""
         call, self._call = self._call, None
         if call and not call.done:
-            call.error = Cancelled("The job was cancelled.")
+            call.error = Cancelled(_("The job was cancelled."))
         if self._process:
             self._end_process()
         self._process = self.ready = self._unsent = self._unread = None

@@ -10,6 +10,7 @@ import vtk
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array, translation
 from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.review import planes
 from GuidedMorphSlicerLib.review.helpers import Helpers
 from GuidedMorphSlicerLib.review.scans import Scan, Scans
@@ -34,10 +35,10 @@ class Layers:
         self._grey, self._dim, self._green, self._magenta = map(self._ramp, (_GREY, _DIM, _GREEN, _MAGENTA))
         self.fixed, self.original, self.staged = map(self._stand_in, (scans.fixed, scans.moving, scans.moving))
         self.matched = self._one_slice(self._grey)  # the moving scan on the fixed one's intensity scale
-        self.difference = self._one_slice(self._ramp(_DARKER_BRIGHTER), "Current - prior")
-        self.volume_change = self._one_slice(self._ramp(_SMALLER_LARGER), "Volume, %")
+        self.difference = self._one_slice(self._ramp(_DARKER_BRIGHTER), _("Current - prior"))
+        self.volume_change = self._one_slice(self._ramp(_SMALLER_LARGER), _("Volume, %"))
         self.volume_change.GetDisplayNode().SetWindowLevel(2 * _VOLUME_CHANGE_PERCENT, 0)
-        self.doubt = self._one_slice(self._ramp(_SURE_DOUBTFUL), "Doubt")
+        self.doubt = self._one_slice(self._ramp(_SURE_DOUBTFUL), _("Doubt"))
         self.doubt.GetDisplayNode().SetWindowLevelMinMax(0, 1)
         self.doubt.GetNthDisplayNode(1).SetLabelFormat("%.1f")
         self.outline = self._outline(scans.unmatched, left_view) if scans.unmatched else None
@@ -167,7 +168,7 @@ class Layers:
         colours = self._table(np.array([(0, 0, 0, 0), (0.6, 0.6, 0.6, 0.5), (1, 1, 0, 1)], float))
         display = self._helpers.add(slicer.vtkMRMLLabelMapVolumeDisplayNode())
         display.SetAndObserveColorNodeID(colours.GetID())
-        node = self._helpers.add(slicer.vtkMRMLLabelMapVolumeNode(), "Hatched: not in the prior scan")
+        node = self._helpers.add(slicer.vtkMRMLLabelMapVolumeNode(), _("Hatched: not in the prior scan"))
         node.SetAndObserveDisplayNodeID(display.GetID())
         return node
 

@@ -7,6 +7,7 @@ import slicer
 import vtk
 
 from guidedmorph.geometry.space import Array
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.review.helpers import Helpers
 from GuidedMorphSlicerLib.review.views import View
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
@@ -18,7 +19,7 @@ class Marker:
     """Ticks around a point in one view, which leave the tissue between them visible."""
 
     def __init__(self, helpers: Helpers, view: View) -> None:
-        self.node = _point_list(helpers, [view], "Finding")
+        self.node = _point_list(helpers, [view], _("Finding"))
         self.node.SetLocked(True)
 
     def show(self, point_ras: Array | None, flag: str = "") -> None:
@@ -42,7 +43,7 @@ class Clicks:
         on_end: Callable[[], None],
     ) -> None:
         self._scene, self._views, self._on_click, self._on_end = helpers.scene, views, on_click, on_end
-        self._node = _point_list(helpers, views, "Click a finding")
+        self._node = _point_list(helpers, views, _("Click a finding"))
         self._node.GetDisplayNode().SetPointLabelsVisibility(False)
         self._selection = _selection(self._scene)
         self._mouse = self._scene.GetNodeByID("vtkMRMLInteractionNodeSingleton")

@@ -15,6 +15,7 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
 from GuidedMorphSlicerLib import reading
 from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.resuming import reviewed
 from GuidedMorphSlicerLib.review import planes
 from GuidedMorphSlicerLib.review.helpers import Helpers
@@ -29,9 +30,18 @@ from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 if TYPE_CHECKING:
     from GuidedMorphSlicerLib.logic import Logic
 
-_CURRENT, _PRIOR = "Current, original", "Prior, original"
-_PRIOR_AT = {"unregistered": _PRIOR, "affine": "Prior, warped (affine)", "deformable": "Prior, warped (deformable)"}
-_RIGID = "Prior, shifted and turned (rigid)"
+_CURRENT, _PRIOR = _("Current, original"), _("Prior, original")
+_PRIOR_AT = {
+    "unregistered": _PRIOR,
+    "affine": _("Prior, warped (affine)"),
+    "deformable": _("Prior, warped (deformable)"),
+}
+_RIGID = _("Prior, shifted and turned (rigid)")
+_OUTSIDE = {  # by whether a point is in the current and in the prior scan
+    (False, True): _("That point lies outside the current scan, so it has no match; choose one in both."),
+    (True, False): _("That point lies outside the prior scan, so it has no match; choose one in both."),
+    (False, False): _("That point lies outside the current and prior scan, so it has no match; choose one in both."),
+}
 
 
 class Review:
@@ -46,7 +56,7 @@ class Review:
     def __init__(self, logic: Logic, transform_node: Node) -> None:
         result = logic.result(transform_node)
         if not (transform_node.GetScene() and transform_node.GetScene().IsNodePresent(transform_node)):
-            raise InputError("That result is no longer in the scene; register again.")
+            raise InputError(_("That result is no longer in the scene; register again."))
         self.node, self._scene = transform_node, transform_node.GetScene()
         self._scans, self._state = Scans(result), State.read(transform_node)
         borrow(self._scene, self.close)
@@ -125,7 +135,7 @@ class Review:
 
     def show(self, mode: str) -> None:
         self._require_open()
-        self._state.mode, self._state.unwarped = _one_of(mode, MODES, "review mode"), False
+        self._state.mode, self._state.unwarped = _one_of(mode, MODES, _("review mode")), False
         self._arrange()
 
     def show_originals(self) -> None:
@@ -136,14 +146,14 @@ class Review:
 
     def set_stage(self, stage: str) -> None:
         self._require_open()
-        self._state.stage, self._state.unwarped = _one_of(stage, STAGES, "stage"), False
+        self._state.stage, self._state.unwarped = _one_of(stage, STAGES, _("stage")), False
         self._arrange()
 
     def set_fade(self, share: float) -> None:
         """How much of the prior scan the fade mode shows, from 0 to 1."""
         self._require_open()
         if not 0 <= share <= 1:
-            raise InputError("The fade is a share; give a number from 0 (the current scan) to 1 (the prior scan).")
+            raise InputError(_("The fade is a share; give a number from 0 (the current scan) to 1 (the prior scan)."))
         self._state.fade = float(share)
         with self._changing():
             if self.mode == "fade" and self._left.is_ours:
@@ -162,15 +172,14 @@ class Review:
         """
         self._require_open()
         scans, point = self._scans, np.asarray(ras, dtype=float)
-        from_fixed = _one_of(where, ("fixed", "moving", LEFT, RIGHT), "scan or view") in ("fixed", LEFT)
+        from_fixed = _one_of(where, ("fixed", "moving", LEFT, RIGHT), _("scan or view")) in ("fixed", LEFT)
         if point.shape != (3,) or not np.isfinite(point).all():
-            raise InputError("A position needs three finite numbers: R, A and S in millimetres.")
+            raise InputError(_("A position needs three finite numbers: R, A and S in millimetres."))
         on_warped = where == RIGHT and not self._right_is_original
         if on_warped:
             point = bridge.mapped(scans.fixed_to_moving[self.stage], point[None])[0]
         fixed, moving = (point, scans.to_moving(point)) if from_fixed else (scans.to_fixed(point), point)
-        inside = {"current": scans.fixed.contains(fixed), "prior": scans.moving.contains(moving)}
-        missing = " and ".join(name for name, found in inside.items() if not found)
+        missing = _OUTSIDE.get((scans.fixed.contains(fixed), scans.moving.contains(moving)))
         self._state.finding_ras = None if missing else fixed.tolist()
         self._state.unwarped = True
         stays_left = from_fixed or (on_warped and not missing)  # the view whose picture does not change stays still
@@ -181,8 +190,8 @@ class Review:
             self._follow(view)
             self._draw()
             if missing:
-                self.notice = f"That point lies outside the {missing} scan, so it has no match; choose one in both."
-                self._markers[self._views.index(view)].show(point, "No match")
+                self.notice = missing
+                self._markers[self._views.index(view)].show(point, _("No match"))
         return None if missing else moving if from_fixed else fixed
 
     def follow_clicks(self, follow: bool = True) -> None:
@@ -205,24 +214,26 @@ class Review:
             return {LEFT: "", RIGHT: ""}
         prior, share = self._prior_name, self._left.composite.GetForegroundOpacity()
         blended = {0: _CURRENT, 1: prior}.get(share, f"{_CURRENT} ({1 - share:.0%})\n{prior} ({share:.0%})")
-        matched = ", brightness matched" if self._scans.is_matched else ""
-        doubt = "Purple: the match is doubtful" if self._scans.doubt else "This result has no map of doubt"
+        minus = _("minus {prior}, brightness matched") if self._scans.is_matched else _("minus {prior}")
+        doubt = _("Purple: the match is doubtful") if self._scans.doubt else _("This result has no map of doubt")
         left = {
             "side-by-side": _CURRENT,
             "fade": blended,
             "flicker": blended,
-            "checkerboard": f"Alternate squares: {_CURRENT}\nand {prior}",
-            "fusion": f"Green: {_CURRENT}\nMagenta: {prior}",
-            "subtraction": f"{_CURRENT}\nminus {prior}{matched}\nOrange: brighter now. Blue: darker now",
-            "jacobian": f"{_CURRENT}\nVolume change against {prior}\n"
-            "Red: larger now. Blue: smaller now. Yellow: folded",
-            "grid": f"{_CURRENT}\nGrid: {prior}",
+            "checkerboard": _("Alternate squares: {current}\nand {prior}").format(current=_CURRENT, prior=prior),
+            "fusion": _("Green: {current}\nMagenta: {prior}").format(current=_CURRENT, prior=prior),
+            "subtraction": f"{_CURRENT}\n{minus.format(prior=prior)}\n" + _("Orange: brighter now. Blue: darker now"),
+            "jacobian": f"{_CURRENT}\n"
+            + _("Volume change against {prior}").format(prior=prior)
+            + "\n"
+            + _("Red: larger now. Blue: smaller now. Yellow: folded"),
+            "grid": f"{_CURRENT}\n" + _("Grid: {prior}").format(prior=prior),
             "doubt": f"{_CURRENT}\n{doubt}",
         }[self.mode]
         if self.mode in ("jacobian", "grid") and self.stage == "unregistered":
-            left = f"{_CURRENT}\nUnregistered, so no deformation to show"
+            left = f"{_CURRENT}\n" + _("Unregistered, so no deformation to show")
         if self.has_unmatched and self.showing_unmatched:
-            left += "\nOrange outline: not matched (no diagnosis)"
+            left += "\n" + _("Orange outline: not matched (no diagnosis)")
         right = _PRIOR if self._right_is_original else prior
         return {view.name: text if view.is_ours else "" for view, text in zip(self._views, (left, right), strict=True)}
 
@@ -259,7 +270,7 @@ class Review:
 
     def _require_open(self) -> None:
         if not self.is_open:
-            raise InputError("This review has been closed; open a new one on the result.")
+            raise InputError(_("This review has been closed; open a new one on the result."))
 
     def _first_window(self) -> list[float]:
         display = self._scans.fixed.node.GetDisplayNode()
@@ -314,9 +325,9 @@ class Review:
         layers.original.SetName(f"{_PRIOR}: {moving_name}")
         layers.staged.SetName(f"{prior}: {moving_name}")
         layers.matched.SetName(f"{prior}: {moving_name}")
-        layers.difference.SetName(f"Minus {prior}")
-        layers.volume_change.SetName(f"Jacobian of {prior}")
-        layers.doubt.SetName("Doubt")
+        layers.difference.SetName(_("Minus {prior}").format(prior=prior))
+        layers.volume_change.SetName(_("Jacobian of {prior}").format(prior=prior))
+        layers.doubt.SetName(_("Doubt"))
         over = partial(Blend, layers.fixed, label=layers.marks)
         blends = {
             "fade": over(layers.staged, opacity=self.fade),
@@ -398,5 +409,6 @@ class Review:
 
 def _one_of(value: str, choices: Sequence[str], what: str) -> str:
     if value not in choices:
-        raise InputError(f"There is no {what} called {value!r}; choose {', '.join(choices)}.")
+        text = _("There is no {what} called {value!r}; choose {choices}.")
+        raise InputError(text.format(what=what, value=value, choices=", ".join(choices)))
     return value

@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from guidedmorph.errors import InputError
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.resuming import REVIEW_RECORD as RECORD
 from GuidedMorphSlicerLib.review.views import LEFT, RIGHT, SIDE_BY_SIDE, View, layout_node, set_layout
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
@@ -33,7 +34,7 @@ class State:
     def read(cls, node: Node) -> State:
         record = json.loads(node.GetAttribute(RECORD) or "{}")
         if record.pop("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise InputError("This review was saved by a newer GuidedMorph; update the extension to use it.")
+            raise InputError(_("This review was saved by a newer GuidedMorph; update the extension to use it."))
         return cls(**record)
 
     def write(self, node: Node) -> None:
