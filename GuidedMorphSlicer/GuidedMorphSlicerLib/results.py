@@ -245,6 +245,11 @@ class Result:
         return [node for index in range(count) if (node := self.node.GetNthNodeReference(_ROLE + role, index))]
 
 
+def scans_of(transform: Node) -> list[Node]:
+    """Those of a result's two scans that are in the scene, whichever release made it."""
+    return [scan for side in ("fixed", "moving") if (scan := transform.GetNodeReference(_ROLE + side))]
+
+
 def is_warped_copy(node: Node | None, fixed: Node | None, moving: Node | None) -> bool:
     """Whether any registration of these two scans made this markups node. It then cannot check them."""
     if node is None or node.GetScene() is None:

@@ -17,6 +17,7 @@ from GuidedMorphSlicerLib.jobs import Job
 from GuidedMorphSlicerLib.logic import Logic
 from GuidedMorphSlicerLib.panel import words
 from GuidedMorphSlicerLib.panel.state import OF_SCAN, State
+from GuidedMorphSlicerLib.results import scans_of
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 from GuidedMorphSlicerLib.watching import Watch
 
@@ -222,7 +223,7 @@ class Session:
         events = {(holder, vtk.vtkCommand.AnyEvent)} if holder else set()
         if result:
             events.add((result, result.TransformModifiedEvent))
-            for scan in filter(None, map(self.state.node, OF_SCAN)):
+            for scan in scans_of(result):
                 kinds = vtk.vtkCommand.ModifiedEvent, scan.ImageDataModifiedEvent, scan.TransformModifiedEvent
                 events |= {(scan, kind) for kind in kinds}
         return events

@@ -12,6 +12,7 @@ from guidedmorph.geometry.volume import Segmentation
 from GuidedMorphSlicerLib import reading, visits, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.i18n import tr as _
+from GuidedMorphSlicerLib.changes import checksum
 from GuidedMorphSlicerLib.pair_request import PairRequest
 from GuidedMorphSlicerLib.resampling import Resampling
 from GuidedMorphSlicerLib.results import transform_node
@@ -159,6 +160,7 @@ def add_study(whole: dict[str, Any], current: SeriesNodes, priors: Sequence[Seri
             for name in ("mask", "exclusion", "lesions")
         }
         fit = pair.add_result(answer["fit"] | {"notes": []}, scans, ways, **drawn)
+        fit.checksums = {"fixed": checksum(scans[0]), "moving": checksum(scans[1])}
         fit.node.SetNodeReferenceID(ROLE + "prior", node.GetID())
         node.SetNodeReferenceID(ROLE + "fit", fit.node.GetID())
         node.SetNodeReferenceID(ROLE + "current", main.GetID())

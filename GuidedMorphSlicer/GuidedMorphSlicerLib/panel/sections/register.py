@@ -39,7 +39,7 @@ class Register(Section):
             self._show_verdict(result)
 
     def _show_verdict(self, result: Result | Series | None) -> None:
-        if isinstance(result, Result) and (reason := why_outdated(result)):
+        if result and (fit := self.state.result) and (reason := why_outdated(fit)):
             self.view.show_note("verdictText", _("The verdict no longer holds.") + f"\n{reason}", "review")
             self.view.show_note("verdictDetails", "")
             return
