@@ -11,8 +11,8 @@ import slicer
 from guidedmorph.geometry.volume import Segmentation
 from GuidedMorphSlicerLib import reading, visits, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
-from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.changes import checksum
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.pair_request import PairRequest
 from GuidedMorphSlicerLib.resampling import Resampling
 from GuidedMorphSlicerLib.results import transform_node
