@@ -10,6 +10,7 @@ from Testing.geometry.awkward import itk_warped, oblique_grid
 import guidedmorph
 from guidedmorph.geometry.space import translation
 from guidedmorph.geometry.volume import Volume
+from guidedmorph.phantom import breast_series, scan_grid
 
 STILL = np.eye(4)
 
@@ -179,3 +180,12 @@ def test_a_write_that_fails_leaves_the_earlier_series_whole(the_fits_are, monkey
     assert len(guidedmorph.load_series(tmp_path).phases) == 3
     guidedmorph.correct_phases(noise(2), out=tmp_path)
     assert not list(tmp_path.glob("*-2.*"))
+
+
+def test_a_series_that_enhances_without_moving_comes_back_unharmed():
+    still = breast_series(4, grids=[scan_grid((110, 80, 40), None, (4, -6, 3))] * 3, motion_mm=0)
+    series = guidedmorph.correct_phases(still.phases, lesions=still.lesion)
+    for corrected, original in zip(series.phases, still.phases, strict=True):
+        assert_array_equal(corrected.values, original.values)
+    (curve,) = series.report["curves"]
+    assert series.verdict == "good" and curve["after"] == curve["before"]
