@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,13 +49,13 @@ class Correction:
         placed = [np.isfinite(reading.points(node, "driving points").ras).all(1).sum() for node in self.lists or ()]
         return int(min(placed, default=0))
 
-    def place_pair(self) -> None:
-        """Let the next two clicks place a point on the fixed scan, and its partner on the unwarped moving scan."""
+    def place_pair(self, views: Sequence[Node] = ()) -> None:
+        """As `LandmarkCheck.place_pair`, for driving points."""
         self.stop_placing()
         require_in_place(self._result)
         self._is_busy = True
         try:
-            self._placement = Placement(self.lists or self._add_lists())
+            self._placement = Placement(self.lists or self._add_lists(), views)
         finally:
             self._is_busy = False
         self._observe()
@@ -85,7 +85,9 @@ class Correction:
             raise InputError(_("A scan of this result is no longer in the scene; load it and register again."))
         inputs, checking = result.inputs, landmarks.lists_of(result.node)
         earlier = [inputs.pop(f"{side}_points", None) for side in SIDES]
-        inputs |= landmarks.as_options(*(checking or earlier)) | {"warp": result.warped is not None}
+        inputs |= landmarks.as_options(checking or earlier, result.fixed, result.moving) | {
+            "warp": result.warped is not None
+        }
         options = inputs | options | {"drive_points": self.lists, "previous": result.node}
         if (prior := Series.of_fit(result)) and (current := prior.current):  # every phase must follow the new fit
             job = self._logic.start_study(current.visit(), [prior.visit()], reference=current.reference, **options)

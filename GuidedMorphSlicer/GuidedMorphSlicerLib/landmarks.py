@@ -239,15 +239,17 @@ def lists_of(transform_node: Node) -> list[Node]:
     return lists if all(lists) else []
 
 
-def as_options(fixed_node: Node | None, moving_node: Node | None) -> dict[str, Node]:
+def as_options(nodes: Sequence[Node | None], fixed_scan: Node | None, moving_scan: Node | None) -> dict[str, Node]:
     """For `Logic.start`. Finished lists count towards the verdict. Unfinished ones must not stop a registration."""
-    lists = dict(zip(_NEW_LISTS, (fixed_node, moving_node), strict=True))
+    lists = dict(zip(_NEW_LISTS, nodes, strict=True))
+    if any(is_warped_copy(node, fixed_scan, moving_scan) for node in nodes):
+        return {}
     try:
         fixed, moving = (reading.points(node, role) for role, node in lists.items())
         partners = np.array([pair[1] for pair in pair_up(fixed, moving).rows], dtype=int)
     except InputError:
         return {}
-    is_usable = fixed_node is not moving_node and np.isfinite(fixed.ras + moving.ras[partners]).all(1).any()
+    is_usable = nodes[0] is not nodes[1] and np.isfinite(fixed.ras + moving.ras[partners]).all(1).any()
     return lists if is_usable else {}
 
 

@@ -1,6 +1,5 @@
 """Volumes under a non-linear parent, resampled a few rows at a time so that Slicer's interface stays alive."""
 
-import time
 from collections import deque
 from collections.abc import Iterator
 from copy import deepcopy
@@ -13,10 +12,10 @@ import vtk
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Volume
 from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.turns import take_turn
 from GuidedMorphSlicerLib.vtk_bridge import VtkTransform
 
 _VOXELS_A_STEP = 16_384
-_TURN_S = 0.08
 
 
 class Resampling:
@@ -60,12 +59,8 @@ class Resampling:
 
     def advance(self) -> bool:
         """Work for a moment, and say whether every volume is complete."""
-        deadline = time.perf_counter() + _TURN_S
-        while self._work and time.perf_counter() < deadline:
-            try:
-                next(self._work[0])
-            except StopIteration:
-                self._work.popleft()
+        if self._work and take_turn(self._work[0]):
+            self._work.popleft()
         return self.done
 
     def finish(self) -> None:

@@ -54,9 +54,10 @@ def writing(path: Path, message: dict[str, Any]) -> Iterator[None]:
 
 def reading(path: Path, message: dict[str, Any]) -> Iterator[None]:
     """One array at each step. The last one fills `message`."""
-    arrays = {}
-    for file in path.parent.glob(f"{path.stem}-*.npy"):
-        arrays[file.name] = np.load(file, allow_pickle=False)
+    text, names, arrays = path.read_text(encoding="ascii"), [], {}
+    json.loads(text, object_hook=lambda entries: names.append(entries.get("$array")))
+    for name in filter(None, names):
+        arrays[name] = np.load(path.with_name(name), allow_pickle=False)
         yield
 
     def decoded(entries: dict[str, Any]) -> Any:
@@ -67,4 +68,4 @@ def reading(path: Path, message: dict[str, Any]) -> Iterator[None]:
         kind = _TYPES[entries.pop("$type")]
         return kind(**{name: tuple(value) if isinstance(value, list) else value for name, value in entries.items()})
 
-    message.update(json.loads(path.read_text(encoding="ascii"), object_hook=decoded))
+    message.update(json.loads(text, object_hook=decoded))

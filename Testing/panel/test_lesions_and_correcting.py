@@ -32,6 +32,8 @@ def drive(panel, fixed_ras, moving_ras):
     assert (panel.caption("Red").split("\n")[0], panel.caption("Yellow")) == ("Current, original", "Prior, original")
     click_at(panel, fixed_ras)
     assert "on the right" in panel.text("correctHint")
+    prior_points = panel.session.state.result.drive_points[1]
+    assert prior_points.GetDisplayNode().GetViewNodeIDs() == (panel.screen.node("Yellow").GetID(),)
     click_at(panel, moving_ras)
 
 

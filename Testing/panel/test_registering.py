@@ -16,7 +16,7 @@ from PySide6 import QtCore
 
 import guidedmorph
 from guidedmorph.geometry.space import apply_matrix
-from GuidedMorphSlicerLib import resampling, selftest
+from GuidedMorphSlicerLib import selftest, turns
 from GuidedMorphSlicerLib.panel import words
 
 STORED = Path(__file__).parent / "stored" / "panel-v1.mrb"
@@ -132,7 +132,7 @@ def test_a_non_linear_parent_is_applied_between_events_to_the_scans_as_they_were
     settings = {"stop_after": "affine"}
     at_once = panel.logic.result(panel.logic.register(*scans, **settings))
     ticks = itertools.count()
-    monkeypatch.setattr(resampling, "time", SimpleNamespace(perf_counter=lambda: 0.05 * next(ticks)))
+    monkeypatch.setattr(turns, "time", SimpleNamespace(perf_counter=lambda: 0.05 * next(ticks)))
     panel.unfold()
     panel.choose(fixedSelector=scans[0], movingSelector=scans[1], stopAfterChoice="Stretch as a whole (affine)")
     panel.click("registerButton")
@@ -271,7 +271,7 @@ def test_landmarks_are_placed_on_the_originals_listed_plotted_and_exported(panel
         panel.settle(lambda: points.SetNthControlPointPosition(points.GetNumberOfControlPoints() - 1, *ras))
 
     panel.click("placeButton")
-    assert (panel.caption("Red"), panel.caption("Yellow")) == ("Current, original", "Prior, original")
+    assert (panel.caption("Red").split("\n")[0], panel.caption("Yellow")) == ("Current, original", "Prior, original")
     assert "on the left" in panel.text("landmarksHint") and panel["placeButton"].isChecked()
     click_at(pair[0])
     assert "on the right" in panel.text("landmarksHint")

@@ -183,6 +183,8 @@ def test_a_study_says_what_drove_it_and_compares_phase_for_phase(panel, now, bef
         scenes.add_segmentation(scene, {"mass": ((1, 0, 0), visit.lesion.values > 0)}, visit.lesion.grid.ijk_to_ras)
         for visit in (now, before)
     ]
+    for node in outlines:
+        node.CreateDefaultDisplayNodes()
     panel.unfold()
     panel.choose(fixedSelector=current, movingSelector=prior_proxy, moreSelector=older)
     panel.click("addPriorButton")
@@ -196,6 +198,10 @@ def test_a_study_says_what_drove_it_and_compares_phase_for_phase(panel, now, bef
     assert np.allclose(slicer.util.arrayFromVolume(prior.parts("others")[0]), frames(prior.node)[0], atol=1)
     assert cells(panel["lesionsTable"])[2][3].startswith("-")
 
+    def is_drawn(node, view):
+        return node.GetDisplayNode().IsDisplayableInView(panel.screen.node(view).GetID())
+
+    assert is_drawn(outlines[0], "Red") and not (is_drawn(outlines[1], "Red") or is_drawn(outlines[1], "Yellow"))
     panel.choose(phaseChoice="Phase 2 (240 s)")
     assert panel.caption("Yellow") == "Prior 1, warped\nSubtraction, phase 3 (230 s)"
     assert np.array_equal(shown(panel, "Yellow"), frames(prior.part("subtractions"))[3])

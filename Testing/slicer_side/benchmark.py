@@ -99,7 +99,7 @@ def main(folder, options):
                 print(f"{Path(entry.filename).name}: {entry.compress_size / 1e6:.1f} MB")
 
     panel.click("registerButton")
-    panel.until(lambda: panel.text("progressText").startswith(("Deforming", "Applying")))
+    panel.until(lambda: panel.text("progressText").startswith(("Deforming", "Preparing")))
     print(f"cancel: {timed(lambda: panel.click('cancelButton')):.3f} s")
     panel.quit()
 

@@ -65,10 +65,9 @@ class State:
 
     def nodes(self, role: str) -> Sequence[Node]:
         """Of a list. The two chosen scans are never in one."""
-        holder = self.parameter_node
-        found = (
-            holder.GetNthNodeReference(role, n) for n in range(holder.GetNumberOfNodeReferences(role) if holder else 0)
-        )
+        if not (holder := self.parameter_node):
+            return []
+        found = (holder.GetNthNodeReference(role, index) for index in range(holder.GetNumberOfNodeReferences(role)))
         return [node for node in found if node not in (None, *map(self.node, OF_SCAN))]
 
     def choose_list(self, role: str, nodes: Sequence[Node]) -> None:

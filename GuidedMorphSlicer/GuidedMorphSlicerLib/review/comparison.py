@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
@@ -12,7 +13,9 @@ import vtk
 
 from guidedmorph.errors import InputError
 from GuidedMorphSlicerLib.i18n import tr as _
+from GuidedMorphSlicerLib.results import Result
 from GuidedMorphSlicerLib.review.helpers import Helpers
+from GuidedMorphSlicerLib.review.overlays import Overlays
 from GuidedMorphSlicerLib.review.scans import Scan
 from GuidedMorphSlicerLib.review.state import Before, forget
 from GuidedMorphSlicerLib.review.views import LEFT, RIGHT, SIDE_BY_SIDE, Blend, View, borrow, set_layout
@@ -66,6 +69,7 @@ class Comparison:
         self._before = Before.read(series_node) if is_resumed else Before.of(self.scene, self._views)
         self._before.write(series_node)
         self._helpers, self._busy = Helpers(self.scene), False
+        self._overlays: Overlays | None = None
         self._open.append(self)
         later = [phase for phase in self.phases if phase != self._series.baseline]
         self.phase: int = state["phase"] if state.get("phase") in self.phases else (later or self.phases)[0]
@@ -133,6 +137,7 @@ class Comparison:
             self.node.RemoveAttribute(RECORD)
             forget(self.node)
             self._open.remove(self)
+            self._limit_overlays(None)
             self._before.restore(self.scene, self._views)
             self._tell()
 
@@ -154,8 +159,19 @@ class Comparison:
         right.place(**left.placement())
         state = {"format_version": FORMAT_VERSION, "mode": self.mode, "phase": self.phase, "prior": self.prior}
         self.node.SetAttribute(RECORD, json.dumps(state))
+        self._limit_overlays(sides[1].series.fit)
         self._observe(sides)
         self._tell()
+
+    def _limit_overlays(self, fit: Result | None) -> None:
+        """What was drawn on the original prior fits neither view."""
+        if self._overlays:
+            self._overlays.close()
+        self._overlays = None
+        if fit:
+            with suppress(InputError):  # its transform has been edited, which the panel says
+                self._overlays = Overlays(fit, fit.registration(), self._views)
+                self._overlays.show("warped")
 
     def _observe(self, sides: tuple[_Side, _Side]) -> None:
         observe, modified = self._helpers.observe, vtk.vtkCommand.ModifiedEvent
@@ -163,7 +179,8 @@ class Comparison:
             self.node,
             *(node for side in sides for node in (side.series.part(side.role), side.browser, side.proxy)),
         ]
-        self._helpers.observe(self.scene, self.scene.NodeRemovedEvent, partial(self._check_nodes, needed))
+        needed += [prior.node for prior in self._priors]
+        observe(self.scene, self.scene.NodeRemovedEvent, partial(self._check_nodes, needed))
         observe(self.scene, self.scene.StartCloseEvent, self.close)
         for index, (view, side) in enumerate(zip(self._views, sides, strict=True)):
             other = sides[1 - index]

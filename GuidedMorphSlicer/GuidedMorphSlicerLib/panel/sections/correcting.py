@@ -71,7 +71,7 @@ class Correcting(Section):
             return
         review = self.session.section(Reviewing).prepare_for_placing()
         self._placing_on = review.captions()
-        self._current().place_pair()
+        self._current().place_pair(review.slice_nodes)
 
     def _rerun(self) -> None:
         self.session.run_job(self, self._current().start(), self.session.section(Register).finish)

@@ -1,16 +1,11 @@
 """Landmark pairs, and their errors before and after."""
 
-import numpy as np
-
 from guidedmorph.errors import InputError
-from guidedmorph.quality.pairing import pair_up
-from GuidedMorphSlicerLib import reading
 from GuidedMorphSlicerLib.i18n import tr as _
-from GuidedMorphSlicerLib.landmarks import LandmarkCheck
+from GuidedMorphSlicerLib.landmarks import LandmarkCheck, as_options
 from GuidedMorphSlicerLib.landmarks_rows import Row
 from GuidedMorphSlicerLib.panel.sections.reviewing import Reviewing
 from GuidedMorphSlicerLib.panel.session import Section
-from GuidedMorphSlicerLib.results import is_warped_copy
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
 _SELECTORS = {"fixed_points": "fixedPointsSelector", "moving_points": "movingPointsSelector"}
@@ -31,17 +26,7 @@ class Landmarks(Section):
         self.on("landmarksTable", lambda row, _column: self._jump(row))
 
     def options(self) -> dict[str, object]:
-        """Finished lists count towards the verdict. Unfinished ones must not stop a registration."""
-        lists = {role: self.state.node(role) for role in _SELECTORS}
-        if any(is_warped_copy(node, self.state.node("fixed"), self.state.node("moving")) for node in lists.values()):
-            return {}
-        try:
-            fixed, moving = (reading.points(node, role) for role, node in lists.items())
-            partners = np.array([pair[1] for pair in pair_up(fixed, moving).rows], dtype=int)
-        except InputError:
-            return {}
-        is_usable = len(set(lists.values())) == 2 and np.isfinite(fixed.ras + moving.ras[partners]).all(1).any()
-        return dict(lists) if is_usable else {}
+        return as_options(self._chosen()[1:], self.state.node("fixed"), self.state.node("moving"))
 
     def release(self) -> None:
         if self._check:

@@ -105,6 +105,4 @@ def _details(result: Result) -> list[str]:
             text = _("Mean landmark error when registered: {after:.1f} mm (was {before:.1f} mm).")
             sentences.append(text.format(before=tre["before"]["mean"], after=tre["after"]["mean"]))
         sentences.append(_computed(sum(report["seconds"].values()), report["device"]))
-    if result.unmatched:
-        sentences.append(_UNMATCHED)
-    return [*sentences, *result.notes]
+    return [*sentences, *result.notes, *[_UNMATCHED] * bool(result.unmatched)]
