@@ -96,6 +96,14 @@ def test_points_rescue_a_start_that_the_search_cannot_find(a_pair):
     moving = moved(a_pair.moving, matrix)
     first = solve(a_pair.fixed, moving)
     assert verdict(first) != "good"
-    points = clicked(a_pair, [0, 1, 2, 3], matrix)
+    points = clicked(a_pair, slice(8), matrix)
     second = solve(a_pair.fixed, moving, previous=first.registration.forward, drive_points=points)
-    assert errors_mm(second, a_pair, matrix)[4:].mean() < 0.7
+    assert errors_mm(second, a_pair, matrix)[8:].mean() < 0.7
+
+
+def test_points_that_no_deformation_could_meet_give_a_sound_field(a_small_pair):
+    fixed, moving = clicked(a_small_pair, slice(6))
+    shuffled = Points(moving.ras[::-1] * (1, 1, -1))
+    solution = solve(a_small_pair.fixed, a_small_pair.moving, drive_points=(fixed, shuffled))
+    assert np.linalg.det(solution.registration.forward.linearised(fixed.ras)[1]).min() > 0
+    assert verdict(solution) != "good"

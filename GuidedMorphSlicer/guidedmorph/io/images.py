@@ -53,7 +53,7 @@ def read_image(path: FilePath, what: str) -> sitk.Image:
         with quiet():
             reader.ReadImageInformation()
             check_layout(reader, what)
-            return _read_nifti(reader, suffix) if suffix.startswith(".nii") else reader.Execute()
+            return read_nifti(reader, suffix) if suffix.startswith(".nii") else reader.Execute()
     except (RuntimeError, EOFError, OSError, zlib.error) as error:
         if "orthonormal" in str(error):
             raise InputError(
@@ -98,7 +98,7 @@ def write_volume(path: Path, volume: Volume) -> None:
         sitk.WriteImage(to_itk(volume), os.fspath(path))
 
 
-def _read_nifti(reader: sitk.ImageFileReader, suffix: str) -> sitk.Image:
+def read_nifti(reader: sitk.ImageFileReader, suffix: str) -> sitk.Image:
     """ITK reads a truncated or damaged NIfTI file without complaint, so measure it meanwhile."""
     voxel_bytes = int(reader.GetMetaData("bitpix")) // 8
     expected = int(float(reader.GetMetaData("vox_offset"))) + math.prod(reader.GetSize()) * voxel_bytes

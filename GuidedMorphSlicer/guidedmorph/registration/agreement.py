@@ -101,7 +101,8 @@ class Judge:
             return Agreement(match, None, None)
         changed = None
         if finds_changes and not inverted:
-            changed = unmatched(self._fixed, warped, compared, scale)
+            slice_mm = max(scan.grid.spacing_mm.max() for scan in (self._comparison.fixed, self._comparison.moving))
+            changed = unmatched(self._fixed, warped, compared, scale, float(slice_mm))
             doubt = torch.maximum(doubt, changed)
         return Agreement(
             match, None if changed is None else Volume(changed.cpu().numpy(), grid), self._map(doubt, compared)

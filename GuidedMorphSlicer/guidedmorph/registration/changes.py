@@ -11,10 +11,10 @@ from guidedmorph.registration.scan import Image
 _SHADING_MM = 25.0
 _LEAST_CHANGE = 0.22  # of the brightest tissue
 _LEAST_RATIO = 1.5
-_SLACK_MM = 1.0  # an edge that both scans have may lie this far off
+_SLACK_MM = 1.0  # an edge that both scans have may lie this far off, or half of the thickest slice
 
 
-def unmatched(fixed: Image, warped: Tensor, weight: Tensor, scale: float) -> Tensor:
+def unmatched(fixed: Image, warped: Tensor, weight: Tensor, scale: float, slice_mm: float) -> Tensor:
     """Booleans. `warped` is the moving scan on the same grid, and `weight` says where both were compared."""
     is_compared = weight > 0.5
     if not is_compared.any():
@@ -32,7 +32,7 @@ def unmatched(fixed: Image, warped: Tensor, weight: Tensor, scale: float) -> Ten
         found = (high - low > _LEAST_CHANGE * brightest(high[is_compared])) & (high > _LEAST_RATIO * low)
     matrices = slopes(grid, device)
     steepness = sum((along_axis(low, matrices[axis], axis) ** 2 for axis in range(3)), torch.zeros_like(low)).sqrt_()
-    found &= is_compared & (high - low > 2 * _SLACK_MM * scale * steepness)
+    found &= is_compared & (high - low > 2 * max(_SLACK_MM * scale, slice_mm / 2) * steepness)
     # A strand one voxel thick is a vessel that filled differently.
     bulk = Blur(grid, grid, 1.6 * fixed.blur_mm, device)
     return found & (bulk((bulk(found.float()) > 0.3).float()) > 0.02)

@@ -14,15 +14,16 @@ from guidedmorph.registration.field import Field, knot_places
 _CLICK_MM = 1.0  # a click is no more exact than this, so within it the images decide
 _WEIGHT_PER_MM2 = 10.0
 _LEAST_REACH_MM = 12.0
+_SCATTER_MM = 4.0  # of deformed points about a rigid fit
+_FARTHEST_MM = 40.0  # no tissue deforms further; the report shows what is left
 
 
 def start_from(fixed: Points, moving: Points) -> Array:
-    """The rigid map that fits the pairs, or a shift if they are too close together to show a turn."""
+    """The rigid map that fits the pairs. It turns no more than they show, so one pair gives a shift."""
     a, b = (points.ras - points.ras.mean(0) for points in (fixed, moving))
-    left, spread, right = np.linalg.svd(b.T @ a / len(a))
+    left, _, right = np.linalg.svd(b.T @ a / len(a) + _SCATTER_MM**2 * np.eye(3))
     turn = np.eye(4)
-    if spread[1] > _LEAST_REACH_MM**2:
-        turn[:3, :3] = left @ np.diag([1, 1, np.linalg.det(left @ right)]) @ right
+    turn[:3, :3] = left @ np.diag([1, 1, np.linalg.det(left @ right)]) @ right
     return translation(moving.ras.mean(0)) @ turn @ translation(-fixed.ras.mean(0))
 
 
@@ -31,7 +32,9 @@ class PointTerm:
 
     def __init__(self, fixed: Points, moving: Points, affine_ras: Array, scale: float) -> None:
         self.fixed_ras, self._scale = fixed.ras, scale
-        self._targets_ras = apply_matrix(np.linalg.inv(affine_ras), moving.ras)
+        shifts = apply_matrix(np.linalg.inv(affine_ras), moving.ras) - fixed.ras
+        excess = np.maximum(1, np.linalg.norm(shifts, axis=1, keepdims=True) / (_FARTHEST_MM * scale))
+        self._targets_ras = fixed.ras + shifts / excess
 
     def misses_ras(self, field: Field) -> Array:
         return np.asarray(Transform(np.eye(4), field.in_ras(), field.knots)(self.fixed_ras) - self._targets_ras)

@@ -23,6 +23,7 @@ from guidedmorph.registration.field import Field, cofactors, with_identity
 _LEAST_DETERMINANT = 0.02
 _LOCAL_ROUNDS = 30
 _CELLS_AT_ONCE = 512
+_MOST_CELLS = 10_000  # a field with more in doubt is a wreck, and is shrunk whole instead of examined
 
 # In a cell the determinant has degree 8 along each axis, so nine values fix its Bernstein coefficients.
 _NODES = (1 - np.cos(np.linspace(0, np.pi, 9))) / 2
@@ -63,14 +64,14 @@ def unfolded(field: Field) -> Field:
         if not len(cells):
             break
         smooth = torch.stack([blur(component) for component in shift])
-        if attempt < _LOCAL_ROUNDS:
+        if attempt < _LOCAL_ROUNDS and len(cells) <= _MOST_CELLS:
             touched = torch.zeros_like(free)
             touched[_knots_of(cells)] = 1
             share = (blur(touched) * (1 + attempt)).clamp(max=1) * free
             shift = torch.lerp(shift, smooth, share)
             changed = share > 0
         else:
-            shift, changed = 0.8 * free * smooth, None  # a zero field passes, so this ends
+            shift, changed = 0.9 * free * smooth, None  # a zero field passes, so this ends
     return Field(shift, knots)
 
 
@@ -83,6 +84,8 @@ def _doubtful_cells(shift: Tensor, changed: Tensor | None) -> Tensor:
     # A cell's Bezier points hug the spline more closely than its knots do, and lie three times as close together.
     bezier = along(3 * shift[:, *_knots_of(cells)], [tensor(_TO_BEZIER, shift.device)] * 3)
     cells = cells[~_proved_by_range(bezier).flatten()]
+    if len(cells) > _MOST_CELLS:
+        return cells
     least = torch.cat([_least_determinant(shift, part) for part in cells.split(_CELLS_AT_ONCE)])
     return cells[least <= _LEAST_DETERMINANT]
 
