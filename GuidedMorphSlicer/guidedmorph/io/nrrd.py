@@ -26,12 +26,12 @@ def write_nrrd(
     with path.open("wb") as file:
         for slab in slabs:
             if not file.tell():
-                file.write(header(slab, grid, kind, keys, compress).encode(errors="surrogateescape"))
+                file.write(nrrd_header(slab, grid, kind, keys, compress).encode(errors="surrogateescape"))
             data = np.ascontiguousarray(slab).reshape(-1).view(np.uint8).data
             file.write(gzip.compress(data, compresslevel=1, mtime=0) if compress else data)
 
 
-def header(values: Array, grid: Grid, kind: str, keys: Mapping[str, str], compress: bool) -> str:
+def nrrd_header(values: Array, grid: Grid, kind: str, keys: Mapping[str, str], compress: bool) -> str:
     *axes, origin = (f"({x!r},{y!r},{z!r})" for x, y, z in swap_ras_lps(grid.ijk_to_ras[:3].T).tolist())
     has_components = values.ndim == 4
     lines = [

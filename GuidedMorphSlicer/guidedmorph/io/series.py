@@ -17,7 +17,7 @@ from guidedmorph.geometry.volume import Volume
 from guidedmorph.io.files import FilePath, suffix_among
 from guidedmorph.io.images import READERS, check_size, read_nifti
 from guidedmorph.io.itk import layers_of, quiet
-from guidedmorph.io.nrrd import header
+from guidedmorph.io.nrrd import nrrd_header
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -72,7 +72,7 @@ def check_series_size(count: int, voxels: int, what: str) -> None:
 def write_sequence(path: Path, frames: Sequence[Volume], times_s: Sequence[float] | None) -> None:
     """As Slicer saves a volume sequence: frame after frame, so that no 4D copy is made. They share one grid."""
     dtype = np.result_type(*(frame.values.dtype for frame in frames))
-    first, *fields = header(np.empty((0, 0, 0), dtype), frames[0].grid, "", {}, False).splitlines()[:-1]
+    first, *fields = nrrd_header(np.empty((0, 0, 0), dtype), frames[0].grid, "", {}, False).splitlines()[:-1]
     header = dict(field.split(": ") for field in fields) | {"dimension": "4"}
     for name, fourth in (("sizes", len(frames)), ("space directions", "none"), ("kinds", "list")):
         header[name] += f" {fourth}"
