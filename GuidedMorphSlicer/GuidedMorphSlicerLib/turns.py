@@ -3,7 +3,16 @@
 import time
 from collections.abc import Iterator
 
+from guidedmorph.geometry.space import Array
+
 _TURN_S = 0.04
+_BYTES_A_STEP = 1 << 20
+
+
+def pieces(values: Array) -> Iterator[slice]:
+    """Along the first axis, each small enough for one step."""
+    count = max(1, len(values) * _BYTES_A_STEP // max(1, values.nbytes))
+    return (slice(first, first + count) for first in range(0, len(values), count))
 
 
 def take_turn(steps: Iterator[None]) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib import format as npy
 
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.points import Points
@@ -14,6 +15,7 @@ from guidedmorph.geometry.spline import SplineField
 from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from guidedmorph.settings import Settings
+from GuidedMorphSlicerLib.turns import pieces
 
 _TYPES: dict[str, Any] = {
     kind.__name__: kind
@@ -32,13 +34,13 @@ def read(path: Path) -> dict[str, Any]:
 
 
 def writing(path: Path, message: dict[str, Any]) -> Iterator[None]:
-    """One array at each step."""
+    """A piece of an array at each step."""
     arrays: dict[str, Any] = {}
 
     def encoded(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
-        if isinstance(value, np.ndarray):
+        if isinstance(value, np.ndarray) and not value.dtype.hasobject:
             name = f"{path.stem}-{len(arrays)}.npy"
             arrays[name] = value
             return {"$array": name}
@@ -48,17 +50,25 @@ def writing(path: Path, message: dict[str, Any]) -> Iterator[None]:
 
     path.write_text(json.dumps(message, default=encoded), encoding="ascii")
     for name, values in arrays.items():
-        np.save(path.with_name(name), np.asarray(values, order="C"), allow_pickle=False)
-        yield
+        with path.with_name(name).open("wb") as file:
+            npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(values) | {"fortran_order": False})
+            for piece in pieces(rows := np.atleast_1d(values)):
+                file.write(rows[piece].tobytes())
+                yield
 
 
 def reading(path: Path, message: dict[str, Any]) -> Iterator[None]:
-    """One array at each step. The last one fills `message`."""
+    """A piece of an array at each step. The last one fills `message`."""
     text, names, arrays = path.read_text(encoding="ascii"), [], {}
     json.loads(text, object_hook=lambda entries: names.append(entries.get("$array")))
     for name in filter(None, names):
-        arrays[name] = np.load(path.with_name(name), allow_pickle=False)
-        yield
+        with path.with_name(name).open("rb") as file:
+            npy.read_magic(file)
+            shape, _, kind = npy.read_array_header_1_0(file)
+            arrays[name] = np.empty(shape, kind)
+            for piece in pieces(rows := np.atleast_1d(arrays[name])):
+                rows[piece] = np.frombuffer(file.read(rows[piece].nbytes), kind).reshape(rows[piece].shape)
+                yield
 
     def decoded(entries: dict[str, Any]) -> Any:
         if "$array" in entries:

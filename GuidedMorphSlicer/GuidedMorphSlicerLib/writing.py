@@ -49,6 +49,8 @@ def add_to_folder(scene: Scene, node: Node, name: str, folder: int) -> Node:
 
 def show_like(node: Node, source: Node) -> None:
     """Give a node in the scene the window, colours or glyphs of its source."""
+    if reading.is_a(source.GetDisplayNode(), "vtkMRMLScalarVolumeDisplayNode"):
+        set_window(node, 0, 1)
     node.CreateDefaultDisplayNodes()
     display, model = node.GetDisplayNode(), source.GetDisplayNode()
     if display and model and display.GetClassName() == model.GetClassName():
@@ -63,9 +65,12 @@ def show_like(node: Node, source: Node) -> None:
 
 
 def set_window(node: Node, low: float, high: float) -> None:
-    node.CreateDefaultDisplayNodes()
-    node.GetDisplayNode().AutoWindowLevelOff()
-    node.GetDisplayNode().SetWindowLevelMinMax(low, high)
+    """Give a new volume its display node. The default one would first make a histogram of every voxel."""
+    display = node.GetScene().AddNewNodeByClass("vtkMRMLScalarVolumeDisplayNode")
+    display.AutoWindowLevelOff()
+    display.SetWindowLevelMinMax(low, high)
+    display.SetDefaultColorMap()
+    node.SetAndObserveDisplayNodeID(display.GetID())
 
 
 def volume_node(volume: Volume, source: Node) -> Node:

@@ -239,3 +239,21 @@ def test_the_stored_study_of_format_1_opens(slicer_app):
     assert comparison.mode == "mips" and "MIP, phase 1" in panel.caption("Yellow")
     with pytest.raises(InputError, match="choose one of"):
         comparison.show(phase=5)
+
+
+def test_a_single_scan_against_a_list_of_phases_is_reviewed_and_survives_saving(panel, now, before, tmp_path):
+    logic, current, listed = panel.logic, add_volumes(panel.scene, now)[0], add_volumes(panel.scene, before)[::2]
+    with pytest.raises(InputError, match="also given as a prior"):
+        logic.register_study(current, [current])
+    node = logic.register_study(current, [visits.Visit(listed, times_s=(0, 95))], stop_after="affine")
+    panel.settle(lambda: panel.session.state.choose_series(node))
+    assert panel.scene.WriteToMRB(str(tmp_path / "scene.mrb"))
+    panel.settle(lambda: panel.scene.ReadFromMRB(str(tmp_path / "scene.mrb")))
+    (prior,) = panel.session.state.series.priors
+    assert prior.partners == {0: 0} and prior.fit.moving.GetName() == "t0" and index_values(prior.node) == ["0", "95"]
+    panel.unfold()
+    assert [panel["compareChoice"].itemText(n) for n in (1, 2)] == ["Each visit's scan", "Current minus prior"]
+    panel.choose(compareChoice="Each visit's scan")
+    assert np.array_equal(shown(panel, "Red"), now.phases[0].values) and "phase 0" in panel.caption("Yellow")
+    panel.choose(modeChoice="Fade")
+    assert "warped (affine)" in panel.caption("Red")

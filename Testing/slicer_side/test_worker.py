@@ -288,3 +288,12 @@ print(json.dumps(dict(here=phantom.__file__, there=logic.worker.ready["engine"],
     assert Path(found["here"]).parent == Path(found["there"]) == extension / "guidedmorph"
     assert found["torch"] is False
     assert sorted(path.name for path in temporary.iterdir()) == ["extension", "scène"]
+
+
+def test_arrays_of_any_layout_cross_whole_and_a_large_one_in_many_steps(tmp_path):
+    frames = np.random.default_rng(0).integers(0, 4000, (40, 200, 200, 2), np.int16)
+    small = frames[:3, :4, :5, 0]
+    arrays = {"frame": frames[..., 1], "turned": np.asfortranarray(small), "mask": small > 99, "none": np.empty((0, 3))}
+    assert len(list(wire.writing(tmp_path / "request.json", arrays))) > len(arrays)
+    for name, found in wire.read(tmp_path / "request.json").items():
+        assert found.dtype == arrays[name].dtype and np.array_equal(found, arrays[name])

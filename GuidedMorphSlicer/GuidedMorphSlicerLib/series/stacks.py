@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import slicer
 import vtk
+from vtk.util.numpy_support import get_vtk_array_type
 
 from guidedmorph.geometry.volume import Volume
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib import writing
+from GuidedMorphSlicerLib.turns import pieces
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
 Window = tuple[float, float]  # the values shown as black and as white
@@ -22,7 +24,7 @@ def index_values(times_s: Sequence[float] | None, count: int) -> list[str]:
 
 
 def filling(sequence: Node, volumes: dict[int, Volume], times_s: Sequence[float] | None, count: int) -> Iterator[None]:
-    """Move the volumes, by phase, into a sequence that is not yet in a scene, one at each step."""
+    """Move the volumes, by phase, into a sequence that is not yet in a scene, a piece at each step."""
     sequence.SetIndexName("time" if times_s else "frame")
     sequence.SetIndexUnit("s" if times_s else "")
     values = index_values(times_s, count)
@@ -30,8 +32,13 @@ def filling(sequence: Node, volumes: dict[int, Volume], times_s: Sequence[float]
         volume = volumes.pop(phase)
         frame = sequence.SetDataNodeAtValue(slicer.vtkMRMLScalarVolumeNode(), values[phase])  # which copies: empty
         frame.SetIJKToRASMatrix(bridge.vtk_matrix(volume.grid.ijk_to_ras))
-        frame.SetAndObserveImageData(bridge.filled(vtk.vtkImageData(), volume.values))
-        yield
+        image = vtk.vtkImageData()
+        image.SetDimensions(*volume.grid.size)
+        image.AllocateScalars(get_vtk_array_type(volume.values.dtype), 1)
+        for piece in pieces(volume.values):
+            bridge.voxels_of(image)[piece] = volume.values[piece]
+            yield
+        frame.SetAndObserveImageData(image)
 
 
 def highest(volumes: Mapping[int, Volume]) -> float:
