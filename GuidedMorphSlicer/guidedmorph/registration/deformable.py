@@ -46,7 +46,6 @@ class FieldFit:
     ) -> Field:
         """Once the scans are close, a place where they still differ has changed or is noise, and counts for less."""
         pull, stiffness, misfit = self._linearised(field, terms, outlier, is_close)
-        pull, stiffness = pull * (1 - held), stiffness * (1 - held)
         evidence = stiffness.diagonal().mean(-1)
         penalties = Penalties(self.lattice, field.shift_mm, evidence, misfit, held)
 

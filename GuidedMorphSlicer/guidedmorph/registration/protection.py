@@ -16,8 +16,8 @@ from guidedmorph.registration.penalties import Lattice
 from guidedmorph.registration.scan import Image
 
 _MASS_VOXEL_MM = 3.2  # blurs vessels and skin away
-_BRIGHT = (0.75, 0.9)  # of the brightest tissue
-_MOST_BRIGHT_SHARE = 0.08  # of the region: more than this is unsuppressed fat
+_BRIGHT = (0.88, 0.97)  # of the brightest tissue
+_MOST_BRIGHT_SHARE = 0.08  # of the region: if more is nearly as bright, that is unsuppressed fat
 _SUSPECT_LOG_VOLUME = (0.16, 0.2)
 
 
@@ -48,7 +48,8 @@ class Protection:
             core = lattice.next_door(bright**2)
             departure = (lattice.next_door(log_volume * bright**2) - around * core) / (core + 0.05)
             suspect = lattice.next_door(_ramp(departure.abs(), *_SUSPECT_LOG_VOLUME) * bright)
-            held = torch.maximum(held, _ramp(suspect, 0, 1 / 8) * _ramp(lattice.next_door(bright), 0, 1 / 3))
+            # Any suspicion holds the whole mass, and its rim, where the pull comes from.
+            held = torch.maximum(held, _ramp(suspect, 0.002, 0.02) * _ramp(lattice.next_door(bright), 0.01, 0.15))
         self._held = Image(held, field.knots)
         return held
 
@@ -63,7 +64,7 @@ def _bright_masses(image: Image, weight: Tensor) -> Image | None:
     in_region = image.values[weight > 0.5]
     if not len(in_region) or (top := brightest(in_region)) <= 0:
         return None
-    if (in_region > _BRIGHT[0] * top).float().mean() > _MOST_BRIGHT_SHARE:
+    if (in_region > 0.75 * top).float().mean() > _MOST_BRIGHT_SHARE:
         return None
     bright = Image(_ramp(image.values / top, *_BRIGHT), image.grid).blurred(image.grid, 2 * image.blur_mm)
     return Image(_ramp(bright.values, 0, 1 / 3), image.grid)

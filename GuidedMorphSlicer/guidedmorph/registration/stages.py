@@ -88,13 +88,15 @@ class Stages:
         for number, alpha in enumerate(islice(schedule, level.iterations)):
             if inverted and inverted.is_signed(voxel_mm) and number % 2 == 0:
                 term = inverted.with_local_signs(compared, *self._reading(self.field, compared))
-            terms = [term, *outlines]
-            if mask is not None:
-                terms[0] = term.reweighted((mask * alpha).add_(1).mul_(term.weight).div_(1 + alpha * covered))
-            if guides:
-                terms.append(guides.reweighted(guides.weight * alpha))
             if number % 2 == 0:
                 held = self._protection.held(self.field, fit.lattice)
+                free = term.weight
+                if held.any():
+                    free = free * (1 - Image(held, self.field.knots).on_parallel(term.fixed.grid))
+            weight = free if mask is None else (mask * alpha).add_(1).mul_(free).div_(1 + alpha * covered)
+            terms = [term.reweighted(weight), *outlines]
+            if guides:
+                terms.append(guides.reweighted(guides.weight * alpha))
             is_close = level.voxel_mm < _CLOSE_MM and not inverted
             self.field = fit.stepped(self.field, terms, self._points, held, level.outlier, is_close=is_close)
         return term
