@@ -20,7 +20,7 @@ from guidedmorph.registration.scan import Image
 from guidedmorph.registration.similarity import ImageTerm
 
 # A result is judged on detail that its last stage could have aligned, but too fine for it to have forced a match.
-JUDGED_AT_MM = {"rigid": 4.5, "affine": 4.5, "stage1": 3.2, "stage2": 2.4}
+JUDGED_AT_MM = {"rigid": 3.6, "affine": 3.6, "stage1": 3.2, "stage2": 2.4}
 _LEAST_INTERIOR = 0.01  # of the region's weight
 _NEIGHBOURHOOD_MM = 8.0
 _DOUBTFUL, _SURE = 0.3, 0.7  # local correlations
