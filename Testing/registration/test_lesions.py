@@ -96,3 +96,13 @@ def test_an_outline_protects_a_change_too_faint_to_be_found(visits, site_ras, un
         for side, share in zip(("fixed", "moving"), shares, strict=True)
     }
     assert volume_error(solve(*scans, **masks), unchanged, site_ras) < 0.06
+
+
+def ball(grid, centre_ras, radius_mm):
+    return Volume(np.linalg.norm(grid.voxel_centres_ras() - centre_ras, axis=-1) < radius_mm, grid)
+
+
+def test_the_middle_of_a_large_exclusion_is_in_doubt(visits, site_ras):
+    grid = visits.fixed.grid
+    solution = solve(visits.fixed, visits.moving, {"stop_after": "stage1"}, fixed_exclusion=ball(grid, site_ras, 30))
+    assert share_marked(solution.doubt, ball(grid, site_ras, 10)) > 0.95

@@ -112,7 +112,12 @@ class Judge:
         """Over the whole fixed scan. Tissue that was not compared is in doubt, and air is not."""
         whole = self._comparison.fixed.level(2 * self._voxel_mm)
         sure = Image((1 - doubt) * (compared * 2).clamp(max=1), self._fixed.grid).on_any(whole.grid)
-        return Volume(((1 - sure) * (whole.values > self._comparison.tissue_level)).cpu().numpy(), whole.grid)
+        return Volume(((1 - sure) * self._may_be_tissue(whole)).cpu().numpy(), whole.grid)
+
+    def _may_be_tissue(self, fixed: Image) -> Tensor:
+        """What is excluded has no values, and would pass for air."""
+        is_bright, excluded = fixed.values > self._comparison.tissue_level, self._comparison.fixed.excluded
+        return is_bright | (excluded.on_parallel(fixed.grid) > 0.5) if excluded else is_bright
 
     def _reading(self, term: ImageTerm, affine_ras: Array, field: Field | None) -> tuple[Tensor, list[Tensor]]:
         grid, device = term.fixed.grid, self._comparison.device
