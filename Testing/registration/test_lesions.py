@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy import ndimage
-from Testing.registration.solving import solve
+from Testing.registration.solving import solve, verdict
 
 from guidedmorph.geometry.sampling import unmoved, warp_volume
 from guidedmorph.geometry.volume import Volume
@@ -106,3 +106,15 @@ def test_the_middle_of_a_large_exclusion_is_in_doubt(visits, site_ras):
     grid = visits.fixed.grid
     solution = solve(visits.fixed, visits.moving, {"stop_after": "stage1"}, fixed_exclusion=ball(grid, site_ras, 30))
     assert share_marked(solution.doubt, ball(grid, site_ras, 10)) > 0.95
+
+
+@pytest.mark.parametrize("side", ["fixed", "moving"])
+def test_a_fit_that_saw_little_of_the_breasts_is_not_good(visits, site_ras, side):
+    scan = getattr(visits, side)
+    deep = ndimage.distance_transform_edt(ndimage.gaussian_filter(scan.values.astype(float), 1) > 40) > 4
+    large, small = (
+        solve(visits.fixed, visits.moving, {"stop_after": "stage1"}, **{f"{side}_exclusion": mask})
+        for mask in (Volume(deep, scan.grid), ball(scan.grid, site_ras, 10))
+    )
+    assert large.match.excluded_share > 0.3 and verdict(large) != "good"
+    assert 0 < small.match.excluded_share < 0.1 and verdict(small) == "good"

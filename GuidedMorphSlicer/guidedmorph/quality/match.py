@@ -11,3 +11,4 @@ class Match:
     correlation_inside: float  # afterwards, away from the skin and from air
     doubtful_share: float = 0.0  # of that tissue, where its own neighbourhood correlates poorly
     inverted_contrast: bool = False
+    excluded_share: float = 0.0  # of the region's tissue, which exclusions and lesion outlines hide in either scan

@@ -18,6 +18,7 @@ class Limits(NamedTuple):
 LEAST_CORRELATION = Limits(review=0.45, failed=0.3)
 LEAST_CORRELATION_INSIDE = Limits(review=0.6)
 MOST_DOUBTFUL_SHARE = Limits(review=0.25)
+MOST_EXCLUDED_SHARE = Limits(review=0.3)
 LEAST_OVERLAP = Limits(review=0.5, failed=0.15)
 LEAST_JACOBIAN = Limits(review=0.2)
 MOST_JACOBIAN = Limits(review=5.0)
@@ -72,6 +73,10 @@ def _match(match: Figures) -> Iterator[Finding]:
             _at_most(match["doubtful_share"], MOST_DOUBTFUL_SHARE),
             f"The match is doubtful in about {match['doubtful_share']:.0%} of the tissue; look at the images there.",
         )
+    yield (
+        _at_most(match["excluded_share"], MOST_EXCLUDED_SHARE),
+        f"Exclusions and lesions hide {match['excluded_share']:.0%} of the tissue; check the alignment inside them.",
+    )
     yield (
         _at_least(overlap, LEAST_OVERLAP),
         f"The scans share only {overlap:.0%} of the smaller one's region; trust the result only where both scans are.",

@@ -96,7 +96,8 @@ class Judge:
         doubt = ((_SURE - local) / (_SURE - _DOUBTFUL)).clamp_(0, 1)
         tissue = self._interior.weight * compared
         doubtful_share = float((doubt * tissue).sum() / tissue.sum().clamp(min=1e-9))
-        match = Match(overlap, self.correlation(np.eye(4), None), after, inside, doubtful_share, bool(inverted))
+        before = self.correlation(np.eye(4), None)
+        match = Match(overlap, before, after, inside, doubtful_share, bool(inverted), self._excluded_share(affine_ras))
         if field is None:
             return Agreement(match, None, None)
         changed = None
@@ -107,6 +108,16 @@ class Judge:
         return Agreement(
             match, None if changed is None else Volume(changed.cpu().numpy(), grid), self._map(doubt, compared)
         )
+
+    def _excluded_share(self, affine_ras: Array) -> float:
+        grid, fixed, moving = self._fixed.grid, self._comparison.fixed.excluded, self._comparison.moving.excluded
+        if not (fixed or moving):
+            return 0.0
+        excluded = fixed.on_parallel(grid) if fixed else torch.zeros_like(self._fixed.values)
+        if moving:
+            excluded = torch.maximum(excluded, moving.on_any(grid.moved(affine_ras)))
+        tissue = self._region.weight.on_parallel(grid) * self._may_be_tissue(self._fixed)
+        return float((excluded * tissue).sum() / tissue.sum().clamp(min=1e-9))
 
     def _map(self, doubt: Tensor, compared: Tensor) -> Volume:
         """Over the whole fixed scan. Tissue that was not compared is in doubt, and air is not."""
