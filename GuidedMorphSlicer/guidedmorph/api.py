@@ -102,7 +102,7 @@ def register(
 def load(result_folder: FilePath) -> Result:
     """Open a result that `register` wrote. An image or label map that has since been removed is left out."""
     place = Path(result_folder)
-    report = folder.read_report(place)
+    report = folder.read_pair_report(place)
     registration = load_registration(place / folder.REGISTRATION)
     present = [name for name in folder.listed_files(report) if (place / name).exists()]
 
@@ -146,7 +146,7 @@ def apply(
     if isinstance(result, Result):
         report, registration = result.report, result.registration
     else:
-        report = folder.read_report(Path(result))
+        report = folder.read_pair_report(Path(result))
         registration = load_registration(Path(result, folder.REGISTRATION))
         kept += [Path(result, name) for name in folder.listed_files(report)]
     settings = inputs.as_settings(None, label_warp=report.get("settings", {}).get("label_warp"), device=device)

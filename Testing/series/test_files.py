@@ -166,3 +166,14 @@ def test_the_stored_study_opens_whole():
     assert_allclose(prior.differences[1].values, phases[1].values - phases[3].values / 2, atol=0.01)
     assert prior.result.unmatched.segments[0].name == "not matched" and prior.result.doubt.values.max() == 0.5
     assert prior.result.labels[0].layers[0].values.sum() == 8
+
+
+def test_a_series_folder_is_not_mistaken_for_a_pairs_result():
+    folder, point = STORED / "series-v1", guidedmorph.Points.from_ras([[0, 0, 0]])
+    for use in (
+        lambda: guidedmorph.load(folder),
+        lambda: guidedmorph.apply(folder, point),
+        lambda: guidedmorph.register(*PHASES[:2], previous=folder, drive_points=(point, point)),
+    ):
+        with pytest.raises(guidedmorph.InputError, match="whole series or study"):
+            use()

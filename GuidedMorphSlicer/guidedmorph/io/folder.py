@@ -53,6 +53,13 @@ def read_report(folder: Path) -> dict[str, Any]:
     return report
 
 
+def read_pair_report(folder: Path) -> dict[str, Any]:
+    report = read_report(folder)
+    if "holds" in report:
+        raise InputError("The result folder holds a whole series or study; give the result of one phase or one prior.")
+    return report
+
+
 def write_report(folder: Path, report: dict[str, Any]) -> None:
     (folder / REPORT).write_text(json.dumps(report, indent=2, allow_nan=False) + "\n", "utf-8")
 

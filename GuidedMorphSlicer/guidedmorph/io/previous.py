@@ -66,7 +66,7 @@ def read_previous(source: PreviousSource) -> Previous:
     if isinstance(source, Registration):
         registration, report = source, {}
     elif isinstance(source, str | os.PathLike):
-        report = folder.read_report(Path(source))
+        report = folder.read_pair_report(Path(source))
         registration = load_registration(Path(source, folder.REGISTRATION))
     elif isinstance(source, Reported):
         registration, report = source.registration, source.report
