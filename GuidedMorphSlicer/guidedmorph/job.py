@@ -125,6 +125,8 @@ def read_job(
         start_ras = earlier.registration.forward.affine_ras if earlier else start_ras
         driving.check_pairs(pairs_ras, grids["fixed"], grids["moving"], start_ras)
         driving_points = _all_driving_points(pairs_ras, earlier, start_ras, *points)
+        if earlier and driving.drops_any(np.stack([side.ras for side in driving_points], axis=1), earlier.pairs_ras):
+            earlier = None
 
     def read_labels(side: str, sources: Sequence[inputs.LabelSource]) -> tuple[Segmentation, ...]:
         numbers = [f" {number}" for number in range(1, len(sources) + 1)] if len(sources) > 1 else [""]

@@ -51,6 +51,7 @@ def run(job: Job, steps: Steps) -> Result:
             moving_points=job.moving_points,
             label_pairs=list(zip(job.fixed_labels, job.labels, labels, strict=False)),
             drive_points=job.pair.drive_points,
+            doubt=solution.doubt,
             current=job.current,
             prior=job.prior,
             device=device,

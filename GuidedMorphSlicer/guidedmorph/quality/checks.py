@@ -27,6 +27,7 @@ def measure(
     moving_points: Points | None = None,
     label_pairs: Sequence[tuple[Segmentation, Segmentation, Segmentation]] = (),
     drive_points: tuple[Points, Points] | None = None,
+    doubt: Volume | None = None,
     current: Visit | None = None,
     prior: Visit | None = None,
     device: torch.device = CPU,
@@ -52,7 +53,7 @@ def measure(
 
         figures["lesions"] = lesion_table(registration, current, prior)
     if drive_points:
-        figures["drive_points_mm"] = driving.residuals(registration, *drive_points)
+        figures["drive_points_mm"] = driving.residuals(registration, *drive_points, doubt)
     verdict, reasons = judge(figures)
     if drive_points and (reason := driving.unmet(figures["drive_points_mm"])):
         verdict, reasons = "review" if verdict == "good" else verdict, [*reasons, reason]

@@ -10,7 +10,8 @@ from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Registration
-from guidedmorph.quality.figures import Figures
+from guidedmorph.geometry.volume import Volume
+from guidedmorph.quality.figures import Figures, figure
 from guidedmorph.quality.tre import target_errors
 
 MAX_PAIRS = 1000
@@ -18,6 +19,7 @@ MOST_STRETCH = 3.0
 CLICK_MM = 5.0  # two clicks this close may be meant for one place
 SAME_POINT_MM = 0.5
 MOST_RESIDUAL_MM = 3.0
+MOST_DOUBT = 0.3
 _REVERSED_COSINE = -0.5
 _SIDES = ("fixed", "moving")
 
@@ -72,24 +74,42 @@ def with_earlier(pairs_ras: Array, earlier_ras: Array, start_ras: Array) -> Arra
     return np.concatenate([pairs_ras, earlier_ras[~((apart_mm < CLICK_MM).any(2) | torn | crossed).any(1)]])
 
 
-def residuals(registration: Registration, fixed: Points, moving: Points) -> Figures:
+def drops_any(pairs_ras: Array, earlier_ras: Array) -> bool:
+    """Whether an earlier pair is gone, whose pull the earlier field still holds."""
+    return not (np.linalg.norm(earlier_ras[:, None] - pairs_ras, axis=-1) < SAME_POINT_MM).all(2).any(1).all()
+
+
+def residuals(registration: Registration, fixed: Points, moving: Points, doubt: Volume | None) -> Figures:
     """As the TRE is reported, and with each pair's place, so that a rerun can honour it."""
     figures = target_errors(registration, fixed, moving)
     for row, fixed_ras, moving_ras in zip(figures["points"], fixed.ras.tolist(), moving.ras.tolist(), strict=True):
         del row["outside"]
-        row |= {"fixed_ras": fixed_ras, "moving_ras": moving_ras}
+        row |= {"fixed_ras": fixed_ras, "moving_ras": moving_ras, "doubt": _doubt_at(fixed_ras, doubt)}
     return figures
 
 
 def unmet(figures: Figures) -> str | None:
-    """The reason to review a result that misses a driving pair."""
+    """The reason to review a result that misses a driving pair, or that met one against the images."""
     worst = max(figures["points"], key=lambda row: row["after"] or 0)
     if (worst["after"] or 0) <= MOST_RESIDUAL_MM:
+        for row in figures["points"]:
+            if (row["doubt"] or 0) > MOST_DOUBT:
+                return (
+                    f"The images do not confirm driving pair {row['number']}; "
+                    "check that its points mark the same place, and the alignment near them."
+                )
         return None
     return (
         f"Driving pair {worst['number']} is still {worst['after']:.1f} mm apart; "
         "check that its points mark the same place, and the alignment near them."
     )
+
+
+def _doubt_at(point_ras: Array, doubt: Volume | None) -> float | None:
+    if doubt is None:
+        return None
+    ijk = np.clip(np.round(doubt.grid.to_ijk(point_ras)), 0, doubt.grid.size - 1).astype(int)
+    return figure(doubt.values[*ijk[::-1]])
 
 
 def _conflicts(first_ras: Array, second_ras: Array, start_ras: Array) -> tuple[Array, Array]:
