@@ -16,7 +16,6 @@ import guidedmorph
 from guidedmorph import InputError, Points, Settings, running
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from guidedmorph.job import read_job
-from guidedmorph.phantom import breast_pair, scan_grid
 from guidedmorph.quality.verdict import judge
 
 GRID = oblique_grid(np.random.default_rng(0), (40, 36, 24), (2, 2.2, 3.5))
@@ -186,19 +185,3 @@ print(found.pair.fixed_exclusion.values.sum(), found.pair.moving_lesions.values.
 """
     printed = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert_allclose(list(map(int, printed.split())), [BALL.values.sum(), BALL.values.sum(), 0])
-
-
-def test_a_wrong_click_asks_for_review_and_replacing_it_undoes_it():
-    pair = breast_pair(2, fixed_grid=scan_grid((100, 76, 36)))
-    checks = {"fixed_points": Points(pair.fixed_points.ras[1:]), "moving_points": Points(pair.moving_points.ras[1:])}
-
-    def clicked(previous, off_mm):
-        points = Points(pair.fixed_points.ras[:1]), Points(pair.moving_points.ras[:1] + np.array((0, 0, off_mm)))
-        return guidedmorph.register(pair.fixed, pair.moving, previous=previous, drive_points=points, **checks)
-
-    first = guidedmorph.register(pair.fixed, pair.moving, **checks)
-    wrong = clicked(first, -16)
-    assert any("do not confirm driving pair 1" in reason for reason in wrong.report["reasons"])
-    right = clicked(wrong, 0)
-    assert right.verdict == "good"
-    assert right.report["tre_mm"]["after"]["worst"] < first.report["tre_mm"]["after"]["worst"] + 0.2

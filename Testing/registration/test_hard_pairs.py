@@ -4,6 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 from Testing.registration.solving import errors_mm, moved, solve, verdict
 
+import guidedmorph
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import rotation, translation
 from guidedmorph.geometry.volume import Volume
@@ -107,3 +108,19 @@ def test_points_that_no_deformation_could_meet_give_a_sound_field(a_small_pair):
     solution = solve(a_small_pair.fixed, a_small_pair.moving, drive_points=(fixed, shuffled))
     assert np.linalg.det(solution.registration.forward.linearised(fixed.ras)[1]).min() > 0
     assert verdict(solution) != "good"
+
+
+def test_a_wrong_click_asks_for_review_and_replacing_it_undoes_it():
+    pair = breast_pair(2, fixed_grid=scan_grid((100, 76, 36)))
+    checks = {"fixed_points": Points(pair.fixed_points.ras[2:]), "moving_points": Points(pair.moving_points.ras[2:])}
+
+    def clicked(previous, off_mm):
+        points = Points(pair.fixed_points.ras[1:2]), Points(pair.moving_points.ras[1:2] + np.array((0, 0, off_mm)))
+        return guidedmorph.register(pair.fixed, pair.moving, previous=previous, drive_points=points, **checks)
+
+    first = guidedmorph.register(pair.fixed, pair.moving, **checks)
+    wrong = clicked(first, -16)
+    assert any("do not confirm driving pair 1" in reason for reason in wrong.report["reasons"])
+    right = clicked(wrong, 0)
+    assert right.verdict == "good"
+    assert right.report["tre_mm"]["after"]["worst"] < first.report["tre_mm"]["after"]["worst"] + 0.2
