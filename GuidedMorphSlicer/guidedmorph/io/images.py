@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 MAX_VOXELS = 600_000_000
 MAX_AXIS_VOXELS = 4096
 WRITTEN_SUFFIXES = (".nrrd", ".nii", ".nii.gz", ".mha")
+READ_ERRORS = (RuntimeError, EOFError, OSError, zlib.error)
 READERS = {
     ".nrrd": "NrrdImageIO",
     ".nhdr": "NrrdImageIO",
@@ -44,22 +45,33 @@ def read_image(path: FilePath, what: str) -> sitk.Image:
     if not suffix:
         raise InputError(f"The {what} is not a NRRD, NIfTI or MetaImage file; give one of {', '.join(READERS)}.")
 
-    import SimpleITK as sitk
-
-    reader = sitk.ImageFileReader()
-    reader.SetImageIO(READERS[suffix])
-    reader.SetFileName(os.fspath(path))
     try:
-        with quiet():
-            reader.ReadImageInformation()
-            check_layout(reader, what)
-            return read_nifti(reader, suffix) if suffix.startswith(".nii") else reader.Execute()
-    except (RuntimeError, EOFError, OSError, zlib.error) as error:
+        reader = read_header(path, suffix)
+        check_layout(reader, what)
+        return read_voxels(reader, suffix)
+    except READ_ERRORS as error:
         if "orthonormal" in str(error):
             raise InputError(
                 f"The {what} has sheared axes, which ITK cannot read from NIfTI; save it as NRRD."
             ) from None
         raise InputError(f"The {what} is truncated or damaged; save or copy it again.") from None
+
+
+def read_header(path: FilePath, suffix: str) -> sitk.ImageFileReader:
+    """`suffix` is one of `READERS`."""
+    import SimpleITK as sitk
+
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO(READERS[suffix])
+    reader.SetFileName(os.fspath(path))
+    with quiet():
+        reader.ReadImageInformation()
+    return reader
+
+
+def read_voxels(reader: sitk.ImageFileReader, suffix: str) -> sitk.Image:
+    with quiet():
+        return _read_nifti(reader, suffix) if suffix.startswith(".nii") else reader.Execute()
 
 
 def check_layout(header: sitk.Image | sitk.ImageFileReader, what: str) -> None:
@@ -98,7 +110,7 @@ def write_volume(path: Path, volume: Volume) -> None:
         sitk.WriteImage(to_itk(volume), os.fspath(path))
 
 
-def read_nifti(reader: sitk.ImageFileReader, suffix: str) -> sitk.Image:
+def _read_nifti(reader: sitk.ImageFileReader, suffix: str) -> sitk.Image:
     """ITK reads a truncated or damaged NIfTI file without complaint, so measure it meanwhile."""
     voxel_bytes = int(reader.GetMetaData("bitpix")) // 8
     expected = int(float(reader.GetMetaData("vox_offset"))) + math.prod(reader.GetSize()) * voxel_bytes

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,8 +14,8 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.io.files import FilePath, suffix_among
-from guidedmorph.io.images import READERS, check_size, read_nifti
-from guidedmorph.io.itk import layers_of, quiet
+from guidedmorph.io.images import READ_ERRORS, READERS, check_size, read_header, read_voxels
+from guidedmorph.io.itk import layers_of
 from guidedmorph.io.nrrd import nrrd_header
 
 if TYPE_CHECKING:
@@ -96,18 +95,10 @@ def _opened(path: FilePath) -> sitk.ImageFileReader | None:
     suffix = suffix_among(path, READERS)
     if not suffix or not os.path.isfile(path):
         return None
-
-    import SimpleITK as sitk
-
-    reader = sitk.ImageFileReader()
-    reader.SetImageIO(READERS[suffix])
-    reader.SetFileName(os.fspath(path))
     try:
-        with quiet():
-            reader.ReadImageInformation()
+        return read_header(path, suffix)
     except RuntimeError:
         return None
-    return reader
 
 
 def _read(path: FilePath, what: str) -> sitk.Image:
@@ -119,9 +110,8 @@ def _read(path: FilePath, what: str) -> sitk.Image:
     check_size(size[:3], what)
     check_series_size(math.prod(size[3:]) * components, math.prod(size) * components, what)
     try:
-        with quiet():
-            return read_nifti(reader, suffix) if suffix.startswith(".nii") else reader.Execute()
-    except (RuntimeError, EOFError, OSError, zlib.error):
+        return read_voxels(reader, suffix)
+    except READ_ERRORS:
         raise damaged from None
 
 
