@@ -2,17 +2,13 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 import SimpleITK as sitk
 from Testing.geometry.awkward import itk_image
+from Testing.registration.solving import known_solution
 
-from guidedmorph.geometry.transform import Registration, Transform
-from guidedmorph.geometry.volume import Volume
 from guidedmorph.io.points import write_points
 from guidedmorph.phantom import breast_pair, scan_grid
-from guidedmorph.quality.match import Match
-from guidedmorph.registration.pair import Solution
 
 
 @pytest.fixture(scope="session")
@@ -45,12 +41,7 @@ def the_solver_finds(monkeypatch):
 
     def answer(affine_ras, correlation=0.95):
         def solve(pair, settings, steps):
-            registration = Registration(
-                Transform(affine_ras, None, pair.fixed.grid),
-                Transform(np.linalg.inv(affine_ras), None, pair.moving.grid),
-            )
-            region = Volume(np.ones(pair.fixed.grid.shape, bool), pair.fixed.grid)
-            return Solution(registration, region, Match(1.0, 0.0, correlation, correlation), "cpu")
+            return known_solution(pair, affine_ras, correlation)
 
         monkeypatch.setattr("guidedmorph.running.solve", solve)
 

@@ -1,11 +1,7 @@
-import numpy as np
 import pytest
+from Testing.registration.solving import known_solution
 
-from guidedmorph.geometry.transform import Registration, Transform
-from guidedmorph.geometry.volume import Volume
 from guidedmorph.phantom import breast_series, scan_grid
-from guidedmorph.quality.match import Match
-from guidedmorph.registration.pair import Solution
 
 
 @pytest.fixture(scope="session")
@@ -31,12 +27,7 @@ def the_fits_are(monkeypatch):
         def solve(pair, settings, steps):
             found = waiting.pop(0)
             affine_ras, correlation = found if isinstance(found, tuple) else (found, 0.95)
-            registration = Registration(
-                Transform(affine_ras, None, pair.fixed.grid),
-                Transform(np.linalg.inv(affine_ras), None, pair.moving.grid),
-            )
-            region = Volume(np.ones(pair.fixed.grid.shape, bool), pair.fixed.grid)
-            return Solution(registration, region, Match(1.0, 0.0, correlation, correlation), "cpu")
+            return known_solution(pair, affine_ras, correlation)
 
         monkeypatch.setattr("guidedmorph.running.solve", solve)
 
