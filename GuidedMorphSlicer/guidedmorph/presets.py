@@ -22,6 +22,11 @@ class Preset:
     stage2: tuple[Level, ...]
     is_one_sitting: bool = False  # so tissue keeps its volume, and nothing is new in it but the contrast agent
 
+    @property
+    def may_invert_contrast(self) -> bool:
+        """Fat may be suppressed at only one of two visits."""
+        return self.finds_breast and not self.is_one_sitting
+
 
 _STAGE1 = (Level(8, 24, 10, 2.0), Level(5, 16, 10, 2.0), Level(3.2, 11, 7, 1.5))
 _STAGE2 = (Level(2.1, 8.5, 4, 1.2), Level(1.3, 7, 3, 1.2))

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from guidedmorph.geometry.blur import Blur
-from guidedmorph.geometry.separable import cubic
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.quality.match import Match
@@ -15,7 +14,7 @@ from guidedmorph.registration.changes import unmatched
 from guidedmorph.registration.comparison import Comparison
 from guidedmorph.registration.contrast import InvertedContrast
 from guidedmorph.registration.field import Field
-from guidedmorph.registration.region import Region, volume_mm3
+from guidedmorph.registration.region import Region, ramp, volume_mm3
 from guidedmorph.registration.scan import Image
 from guidedmorph.registration.similarity import ImageTerm
 
@@ -54,11 +53,11 @@ class Judge:
         self._interior = self._term.reweighted(interior if interior.sum() > _LEAST_INTERIOR * weight.sum() else weight)
 
     def has_same_contrast(self, affine_ras: Array, field: Field) -> bool:
-        return self._interior.agreement(*self._reading(self._term, affine_ras, field))[0] > _SAME_CONTRAST
+        return self._interior.agreement(*self._term.reading(affine_ras, field))[0] > _SAME_CONTRAST
 
     def is_inverted(self, inverted: InvertedContrast, affine_ras: Array, field: Field) -> bool:
         term = inverted.texture(self._voxel_mm, self._region)
-        return term.agreement(*self._reading(term, affine_ras, field))[0] < _INVERTED_CONTRAST
+        return term.agreement(*term.reading(affine_ras, field))[0] < _INVERTED_CONTRAST
 
     def inverted_contrast(self, affine_ras: Array, field: Field) -> InvertedContrast | None:
         """For scans that are already aligned."""
@@ -67,14 +66,11 @@ class Judge:
         inverted = InvertedContrast(self._comparison)
         return inverted if self.is_inverted(inverted, affine_ras, field) else None
 
-    def correlation(self, affine_ras: Array, field: Field | None) -> float:
-        return self._term.agreement(*self._reading(self._term, affine_ras, field))[0]
-
     def agreement(
         self, affine_ras: Array, field: Field | None, inverted: InvertedContrast | None, *, finds_changes: bool
     ) -> Agreement:
         term, grid, scale = self._term, self._fixed.grid, self._comparison.scale
-        reading = self._reading(term, affine_ras, field)
+        reading = term.reading(affine_ras, field)
         after, covered = term.agreement(*reading)
         # One breast against a scan of both overlaps fully, whichever of the two is the fixed one.
         fixed_mm3 = float(term.weight.sum()) * grid.spacing_mm.prod()
@@ -93,10 +89,10 @@ class Judge:
         else:
             inside = self._interior.agreement(*reading)[0]
             local = term.local_correlation(*reading, _NEIGHBOURHOOD_MM * scale)
-        doubt = ((_SURE - local) / (_SURE - _DOUBTFUL)).clamp_(0, 1)
+        doubt = ramp(local, _SURE, _DOUBTFUL)
         tissue = self._interior.weight * compared
         doubtful_share = float((doubt * tissue).sum() / tissue.sum().clamp(min=1e-9))
-        before = self.correlation(np.eye(4), None)
+        before = term.agreement(*term.reading(np.eye(4)))[0]
         match = Match(overlap, before, after, inside, doubtful_share, bool(inverted), self._excluded_share(affine_ras))
         if field is None:
             return Agreement(match, None, None)
@@ -129,8 +125,3 @@ class Judge:
         """What is excluded has no values, and would pass for air."""
         is_bright, excluded = fixed.values > self._comparison.tissue_level, self._comparison.fixed.excluded
         return is_bright | (excluded.on_parallel(fixed.grid) > 0.5) if excluded else is_bright
-
-    def _reading(self, term: ImageTerm, affine_ras: Array, field: Field | None) -> tuple[Tensor, list[Tensor]]:
-        grid, device = term.fixed.grid, self._comparison.device
-        field = field or Field.zero(grid, device)
-        return field.places(affine_ras, term.moving.grid), list(cubic(field.knots, grid, device))

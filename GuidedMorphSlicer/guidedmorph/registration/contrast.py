@@ -13,7 +13,7 @@ from torch import Tensor
 from guidedmorph.geometry.separable import Matrices
 from guidedmorph.registration.breast import air_level, behind_skin
 from guidedmorph.registration.comparison import Comparison
-from guidedmorph.registration.region import Region
+from guidedmorph.registration.region import Region, ramp
 from guidedmorph.registration.scan import Image, Scan
 from guidedmorph.registration.similarity import ImageTerm
 
@@ -83,8 +83,8 @@ class InvertedContrast:
         nearby = blurred(signal * signal, 4) / (blurred(signal, 4) + 1e-3)
         body = ((signal - (0.3 * nearby).clamp(min=_LEAST_TISSUE)) / (0.2 * nearby + 0.02) + 0.5).clamp_(0, 1)
         outline = behind_skin(Image(body, grid))
-        body = torch.maximum(body, ((blurred(outline, 3) - 0.8) / 0.15).clamp_(0, 1) * (blurred(body, 6) > 0.3))
-        inner = ((blurred(body, _SKIN_MM) - 0.9) / 0.08).clamp_(0, 1) * known
+        body = torch.maximum(body, ramp(blurred(outline, 3), 0.8, 0.95) * (blurred(body, 6) > 0.3))
+        inner = ramp(blurred(body, _SKIN_MM), 0.9, 0.98) * known
         interior = Image(3 * image.values, grid, inner, image.blur_mm)
         energy = 0.2 * interior.textured(_DETAIL_MM * scale).values.square_().clamp_(max=9)
         return _Features(

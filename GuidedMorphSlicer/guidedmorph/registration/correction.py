@@ -14,6 +14,7 @@ from guidedmorph.registration.field import Field, knot_places
 from guidedmorph.registration.guidance import Guidance
 from guidedmorph.registration.pair import Pair
 from guidedmorph.registration.points import PointTerm
+from guidedmorph.registration.region import ramp
 from guidedmorph.registration.scan import Image
 from guidedmorph.registration.stages import Stages
 from guidedmorph.settings import Settings
@@ -47,7 +48,7 @@ def corrected(
 
     with steps("stage1"):
         inverted = None
-        if preset.finds_breast and not preset.is_one_sitting:
+        if preset.may_invert_contrast:
             inverted = Judge(comparison, region, JUDGED_AT_MM["stage1"]).inverted_contrast(affine_ras, old)
         grid = comparison.automatic.weight.grid
         stages = Stages(comparison.focused(Image(nearness(grid), grid)), affine_ras, settings, points, inverted)
@@ -68,4 +69,4 @@ def _nearness(grid: Grid, points_ras: Array, reach_mm: float, device: torch.devi
     for point_ras in points_ras:
         distance_mm = distance_mm.minimum(knot_places(grid, translation(-point_ras), device).square().sum(-1).sqrt())
     near, far = _BLENDED_REACHES
-    return ((far - distance_mm / reach_mm) / (far - near)).clamp(0, 1)
+    return ramp(distance_mm / reach_mm, far, near)

@@ -80,7 +80,7 @@ def _deform(
 
     with steps("stage1"):
         stages = begun(None)
-        if stages.whole_organ(preset.stage1) < _SURELY_ALIKE and preset.finds_breast and not preset.is_one_sitting:
+        if stages.whole_organ(preset.stage1) < _SURELY_ALIKE and preset.may_invert_contrast:
             judge = Judge(comparison, stages.region, JUDGED_AT_MM["stage1"])
             if not judge.has_same_contrast(affine_ras, stages.field):
                 other = begun(inverted := InvertedContrast(comparison))

@@ -13,6 +13,7 @@ from guidedmorph.geometry.space import Array
 from guidedmorph.registration.comparison import Comparison
 from guidedmorph.registration.field import Field, cofactors, jacobians
 from guidedmorph.registration.penalties import Lattice
+from guidedmorph.registration.region import ramp
 from guidedmorph.registration.scan import Image
 
 _MASS_VOXEL_MM = 3.2  # blurs vessels and skin away
@@ -47,9 +48,9 @@ class Protection:
             around = lattice.near(log_volume * (1 - bright)) / (lattice.near(1 - bright) + 0.01)
             core = lattice.next_door(bright**2)
             departure = (lattice.next_door(log_volume * bright**2) - around * core) / (core + 0.05)
-            suspect = lattice.next_door(_ramp(departure.abs(), *_SUSPECT_LOG_VOLUME) * bright)
+            suspect = lattice.next_door(ramp(departure.abs(), *_SUSPECT_LOG_VOLUME) * bright)
             # Any suspicion holds the whole mass, and its rim, where the pull comes from.
-            held = torch.maximum(held, _ramp(suspect, 0.002, 0.02) * _ramp(lattice.next_door(bright), 0.01, 0.15))
+            held = torch.maximum(held, ramp(suspect, 0.002, 0.02) * ramp(lattice.next_door(bright), 0.01, 0.15))
         self._held = Image(held, field.knots)
         return held
 
@@ -66,13 +67,9 @@ def _bright_masses(image: Image, weight: Tensor) -> Image | None:
         return None
     if (in_region > 0.75 * top).float().mean() > _MOST_BRIGHT_SHARE:
         return None
-    bright = Image(_ramp(image.values / top, *_BRIGHT), image.grid).blurred(image.grid, 2 * image.blur_mm)
-    return Image(_ramp(bright.values, 0, 1 / 3), image.grid)
+    bright = Image(ramp(image.values / top, *_BRIGHT), image.grid).blurred(image.grid, 2 * image.blur_mm)
+    return Image(ramp(bright.values, 0, 1 / 3), image.grid)
 
 
 def brightest(values: Tensor) -> Tensor:
     return values.topk(1 + len(values) // 2000, sorted=False).values.min()
-
-
-def _ramp(values: Tensor, low: float, high: float) -> Tensor:
-    return ((values - low) / (high - low)).clamp_(0, 1)

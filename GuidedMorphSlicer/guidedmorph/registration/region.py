@@ -29,6 +29,10 @@ def mask_share(mask: Volume, name: str, scan: Grid, voxel_mm: float, device: tor
     return Image(share, target)
 
 
+def ramp(values: torch.Tensor, zero_at: float, one_at: float) -> torch.Tensor:
+    return ((values - zero_at) / (one_at - zero_at)).clamp_(0, 1)
+
+
 def widened(share: Image) -> Image:
     """Full weight up to a little past the mask's edge, where the skin or capsule that it follows lies."""
     return Image((share.values * (3 / share.values.max())).clamp_(max=1), share.grid)

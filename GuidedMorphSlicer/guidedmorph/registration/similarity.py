@@ -10,7 +10,9 @@ from torch import Tensor
 
 from guidedmorph.geometry.blur import Blur
 from guidedmorph.geometry.sampling import expanded, inside, sample, slabs
-from guidedmorph.geometry.separable import Matrices, along_axis, slopes
+from guidedmorph.geometry.separable import Matrices, along_axis, cubic, slopes
+from guidedmorph.geometry.space import Array
+from guidedmorph.registration.field import Field
 from guidedmorph.registration.scan import Image
 
 _SYMMETRIC = ((3, 4, 5), (4, 6, 7), (5, 7, 8))
@@ -39,6 +41,12 @@ class ImageTerm:
         term = copy(self)
         term.weight = weight
         return term
+
+    def reading(self, affine_ras: Array, field: Field | None = None) -> tuple[Tensor, Matrices]:
+        """The `places` and `bases` that read the moving image through a transform."""
+        grid, device = self.fixed.grid, self.weight.device
+        field = field or Field.zero(grid, device)
+        return field.places(affine_ras, self.moving.grid), cubic(field.knots, grid, device)
 
     def warped(self, places: Tensor, bases: Matrices) -> tuple[Tensor, Tensor]:
         """The moving image read at `places` (sampler units, weighting `bases`), and the weights where it is known."""

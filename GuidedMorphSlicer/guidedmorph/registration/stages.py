@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from guidedmorph.geometry.grid import Grid
-from guidedmorph.geometry.separable import Matrices, cubic
 from guidedmorph.geometry.space import Array
 from guidedmorph.presets import PRESETS, Level
 from guidedmorph.registration import contrast
@@ -40,7 +39,7 @@ class Stages:
     ) -> None:
         self._comparison, self._settings, self._points = comparison, settings, points
         self._preset = PRESETS[settings.preset]
-        self.affine_ras, self.inverted = affine_ras, inverted
+        self._affine_ras, self.inverted = affine_ras, inverted
         self.region = comparison.automatic
         self.field = Field.zero(self.region.block, comparison.device)
         self._protection = Protection(
@@ -52,7 +51,7 @@ class Stages:
         """Returns the correlation that it reached."""
         for level in levels:
             term = self._solve(level, Guidance(None), repeat(0.0))
-        return term.agreement(*self._reading(self.field, term))[0]
+        return term.agreement(*term.reading(self._affine_ras, self.field))[0]
 
     def guided(self, guidance: Guidance | None) -> None:
         levels = self._preset.stage2
@@ -78,7 +77,7 @@ class Stages:
         self.field = self.field.refitted(self.knots(level, self.region.block))
         compared = term = self._term(voxel_mm)
         fit = FieldFit(
-            self.field.knots, term.fixed.grid, self.affine_ras, self._stiffness(level), self._comparison.device
+            self.field.knots, term.fixed.grid, self._affine_ras, self._stiffness(level), self._comparison.device
         )
         self._drop_if_idle(term)
         mask, guides = self._guides(term, guidance)
@@ -86,9 +85,9 @@ class Stages:
         # Guidance shares the weight out anew and adds none, so that it does not act as a loss of smoothness.
         covered = 0.0 if mask is None else (mask * term.weight).sum() / term.weight.sum().clamp(min=1e-9)
         for number, alpha in enumerate(islice(schedule, level.iterations)):
-            if inverted and inverted.is_signed(voxel_mm) and number % 2 == 0:
-                term = inverted.with_local_signs(compared, *self._reading(self.field, compared))
             if number % 2 == 0:
+                if inverted and inverted.is_signed(voxel_mm):
+                    term = inverted.with_local_signs(compared, *compared.reading(self._affine_ras, self.field))
                 held = self._protection.held(self.field, fit.lattice)
                 free = term.weight
                 if held.any():
@@ -106,7 +105,7 @@ class Stages:
             return self.inverted.texture(voxel_mm, self.region)
         if self._settings.similarity == "correlation":
             return self._comparison.correlation(voxel_mm, self.region)
-        return self._comparison.squared_error(voxel_mm, self.region, self.affine_ras)
+        return self._comparison.squared_error(voxel_mm, self.region, self._affine_ras)
 
     def _stiffness(self, level: Level) -> Stiffness:
         scale, voxel_mm, smoothness = self._comparison.scale, self._voxel_mm(level), self._settings.smoothness
@@ -120,16 +119,14 @@ class Stages:
             may_swell=not self._preset.is_one_sitting,
         )
 
-    def _reading(self, field: Field, term: ImageTerm) -> tuple[Tensor, Matrices]:
-        bases = cubic(field.knots, term.fixed.grid, self._comparison.device)
-        return field.places(self.affine_ras, term.moving.grid), bases
-
     def _drop_if_idle(self, term: ImageTerm) -> None:
         """A coarse level also fits its own aliasing, by sliding along edges where no finer level could undo it."""
         if self._is_needed or not self.field.shift_mm.any():
             return
         still = Field(torch.zeros_like(self.field.shift_mm), self.field.knots)
-        without, with_ = (1 - term.agreement(*self._reading(field, term))[0] for field in (still, self.field))
+        without, with_ = (
+            1 - term.agreement(*term.reading(self._affine_ras, field))[0] for field in (still, self.field)
+        )
         self._is_needed = without - with_ > _CLEAR_GAIN or without > 1.5 * with_ + 0.01
         if is_as_good(without, with_):
             self.field = still
@@ -145,5 +142,5 @@ class Stages:
         if not moving:
             return None, None
         carrier = ImageTerm(term.fixed, moving, torch.ones_like(term.weight))
-        carried, is_inside = carrier.warped(*self._reading(self.field, carrier))
+        carried, is_inside = carrier.warped(*carrier.reading(self._affine_ras, self.field))
         return carried * is_inside, None
