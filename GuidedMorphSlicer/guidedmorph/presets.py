@@ -21,6 +21,7 @@ class Preset:
     stage1: tuple[Level, ...]
     stage2: tuple[Level, ...]
     is_one_sitting: bool = False  # so tissue keeps its volume, and nothing is new in it but the contrast agent
+    fits_outlines: bool = False  # the masks drive the fit, and not the images; the fixed scan is an ultrasound
 
     @property
     def may_invert_contrast(self) -> bool:
@@ -45,4 +46,5 @@ PRESETS = {
     "general": Preset(
         False, bending_mm2=11, volume_stiffness_mm=0.05, stage1=(Level(12, 36, 10, 2.0), *_STAGE1), stage2=_STAGE2
     ),
+    "prostate": Preset(False, bending_mm2=11, volume_stiffness_mm=2, stage1=(), stage2=(), fits_outlines=True),
 }

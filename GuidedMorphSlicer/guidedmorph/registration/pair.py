@@ -6,6 +6,7 @@ from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.geometry.volume import Volume
+from guidedmorph.quality.gland_fit import GlandFit
 from guidedmorph.quality.match import Match
 
 
@@ -32,7 +33,10 @@ class Pair:
 class Solution:
     registration: Registration
     region: Volume  # the part of the fixed scan that drove the fit: booleans on a coarse grid parallel to it
-    match: Match
+    match: Match | GlandFit  # of the images, or of the outlines where those drove the fit
     device: str
     unmatched: Volume | None = None  # tissue with no counterpart: booleans on a grid parallel to the fixed scan
     doubt: Volume | None = None  # from 0 (sure) to 1 (not compared, or not matched), on such a grid
+    rigid_ras: Array | None = None  # the rigid fit of two outlines, 4x4, fixed point -> moving point
+    view: Volume | None = None  # what the ultrasound shows: booleans on a grid parallel to it
+    margin_mm: Volume | None = None  # the radius that holds nine errors in ten, on a coarse grid round the fixed gland

@@ -1,0 +1,14 @@
+"""How two outlines of a gland fit, as the solver saw them."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class GlandFit:
+    fixed_ml: float  # the ultrasound outline's volume
+    moving_ml: float  # the whole MRI outline's
+    visible_share: float  # of the MRI's gland, which lands in the ultrasound's view
+    rigid_misfit_mm: float  # the root mean square distance between the visible surfaces, after the rigid fit
+    turn_degrees: float  # from the start's orientation to the result's
+    stretch: tuple[float, ...]  # the ultrasound outline's size over the MRI's, along the ultrasound's axes (i, j, k)
+    is_reoriented: bool = False  # the outlines fit far better in another orientation than the headers give
