@@ -198,11 +198,11 @@ class _Anatomy:
         return ndimage.map_coordinates(self.grain, at / cell_mm % 64, order=1, mode="grid-wrap")
 
     def breast_depth_mm(self, at: Array) -> Array:
-        return np.maximum(*(_depth_mm(at, centre, _BREAST_RADII_MM) for centre in _BREASTS_RAS))
+        return np.maximum(*(ellipsoid_mm(at, centre, _BREAST_RADII_MM) for centre in _BREASTS_RAS))
 
     def lesion_depth_mm(self, at: Array, radius_mm: float) -> Array:
         """The texture roughens its edge, and is looked up only near it."""
-        depth_mm = _depth_mm(at, _LESION_RAS, radius_mm)
+        depth_mm = ellipsoid_mm(at, _LESION_RAS, radius_mm)
         edge = np.abs(depth_mm) < 20
         depth_mm[edge] += self.texture(at[:, edge], 1.9)
         return depth_mm
@@ -210,7 +210,7 @@ class _Anatomy:
     def tissue(self, at: Array, visit: _Visit, edge_mm: float) -> tuple[Array, Array]:
         """Signal from 0 to about 1, and whether each place is dense tissue."""
         signal, dense = np.zeros(at.shape[1], np.float32), np.zeros(at.shape[1], bool)
-        torso_mm, breast_mm = _depth_mm(at, _TORSO_RAS, _TORSO_RADII_MM), self.breast_depth_mm(at)
+        torso_mm, breast_mm = ellipsoid_mm(at, _TORSO_RAS, _TORSO_RADII_MM), self.breast_depth_mm(at)
         body_mm = (torso_mm + breast_mm + np.sqrt((torso_mm - breast_mm) ** 2 + 64)) / 2  # a rounded union
         body = np.flatnonzero(body_mm > -edge_mm)
         at, torso_mm, breast_mm, body_mm = at[:, body], torso_mm[body], breast_mm[body], body_mm[body]
@@ -233,7 +233,7 @@ class _Anatomy:
         paint(torso_mm - 10, 0.38 + 0.02 * grain)  # chest muscle
         paint(4.5 - np.hypot(torso_mm - 23, 4 * np.sin(at[2] / 8 + np.abs(at[0]) / 45) * 2), 0.12)  # ribs
         paint(torso_mm - 30, 0.05 + 0.012 * grain)  # lung
-        heart_mm = _depth_mm(at, visit.heart_ras, np.multiply(visit.heart_radius_mm, (1.25, 0.9, 1.1)))
+        heart_mm = ellipsoid_mm(at, visit.heart_ras, np.multiply(visit.heart_radius_mm, (1.25, 0.9, 1.1)))
         paint(np.minimum(heart_mm, torso_mm - 28), 0.45)
         paint(np.minimum(heart_mm - 8, torso_mm - 34), 0.2 + 0.8 * visit.uptake)
         paint(-body_mm, 0.0)
@@ -285,7 +285,7 @@ def _tubes(paths: list[Array], sigma_voxels: float) -> Array:
     return ndimage.gaussian_filter(drawn, sigma_voxels, truncate=3)
 
 
-def _depth_mm(at: Array, centre_ras: ArrayLike, radii_mm: ArrayLike) -> Array:
+def ellipsoid_mm(at: Array, centre_ras: ArrayLike, radii_mm: ArrayLike) -> Array:
     """Roughly the distance inside an ellipsoid's surface."""
     return (1 - np.sqrt(_squared_radius(at, centre_ras, radii_mm))) * float(np.min(np.asarray(radii_mm)))
 
