@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from guidedmorph.errors import InputError
     from guidedmorph.geometry.points import Points
     from guidedmorph.io.itk import to_itk
+    from guidedmorph.outlining.api import outline_gland
     from guidedmorph.result import Result
     from guidedmorph.series.api import correct_phases, load_series, load_study, register_study
     from guidedmorph.series.types import Prior, Series, Study, Visit
@@ -29,6 +30,7 @@ __all__ = [
     "load",
     "load_series",
     "load_study",
+    "outline_gland",
     "register",
     "register_study",
     "to_itk",
@@ -39,6 +41,7 @@ _HOMES = {
     "Points": "geometry.points",
     "Result": "result",
     "Settings": "settings",
+    "outline_gland": "outlining.api",
     "to_itk": "io.itk",
     **dict.fromkeys(("Prior", "Series", "Study", "Visit"), "series.types"),
     **dict.fromkeys(("correct_phases", "load_series", "load_study", "register_study"), "series.api"),

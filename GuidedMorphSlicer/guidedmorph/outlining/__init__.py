@@ -1,0 +1,1 @@
+"""A gland outline from a few clicks on its edge."""
