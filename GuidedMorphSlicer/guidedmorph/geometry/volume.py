@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array
 
@@ -30,3 +32,9 @@ class Segmentation:
 
     layers: tuple[Volume, ...]
     segments: tuple[Segment, ...]
+
+
+def nearest_on(grid: Grid, volume: Volume) -> Array:
+    """The volume's nearest values on a parallel grid that lies within it."""
+    indices = zip(grid.indices_in(volume.grid), volume.grid.shape, strict=True)
+    return volume.values[np.ix_(*(np.clip(np.round(index), 0, n - 1).astype(int) for index, n in indices))]

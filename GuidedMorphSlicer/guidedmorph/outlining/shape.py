@@ -1,86 +1,137 @@
 """The likeliest gland through a few points on its surface.
 
-A gland is an ellipsoid whose log radius is perturbed by a Gaussian process on the sphere. The process is smooth and
-nearly the same on the left as on the right. Its priors are round figures for the anatomy: nothing is trained.
+A gland is a tapered ellipsoid whose log radius is perturbed by Gaussian processes on the sphere, which are smooth and
+much the same on the left as on the right. The priors are round figures: nothing is trained.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from scipy import linalg, optimize
 
+from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array
 
+CLICK_SD_MM = 1.2  # across the surface, for a click that is 2 mm off in any direction
+
 _TYPICAL_RADII_MM = np.array([24.0, 18.0, 19.0])  # across, front to back, and apex to base: 34 mL
-_SIZE_SD, _PROPORTION_SD = 0.3, 0.15  # of log radii
+_TAPER, _BROAD_BACK = 0.1, 0.2
+_CENTRE_SD, _SIZE_SD, _PROPORTION_SD = 0.1, 0.3, 0.15  # as shares of the radius
 _SHEAR_SD = np.array([0.04, 0.04, 0.12])  # R with A, R with S, A with S: a gland leans in the sagittal plane
-_CLICK_SD_MM = 1.2
-_BUMP_SD, _BUMP_WIDTH, _SYMMETRY = 0.09, 0.6, 0.7
-_TANGENT_MM, _SLOPE_SD = 4.0, 0.2
-_BOX, _TAPER, _BACK = 0.1, 0.1, 0.1
-_ODDS = 0.0
+_TANGENT_MM, _SLOPE_SD = 6.0, 0.1  # how far, and how closely, the surface lies square to the axis at an extreme
+_EXTREMES_CREDIT = 25.0  # the added cost at which clicks are taken as scattered
+
+
+@dataclass(frozen=True)
+class Bumps:
+    """A Gaussian process on the sphere, in log radius."""
+
+    sd: float
+    width_radians: float
+    symmetry: float
+
+    def covariance(self, directions: Array, others: Array) -> Array:
+        same, mirrored = (
+            np.exp((directions @ side.T - 1) / self.width_radians**2) for side in (others, others * (-1, 1, 1))
+        )
+        return self.sd**2 * (same + self.symmetry * mirrored) / (1 + self.symmetry)
+
+
+_BROAD = Bumps(0.14, 0.6, 0.7)
 
 
 @dataclass(frozen=True, eq=False)
 class Shape:
+    """A surface that each ray from the centre meets once. Directions (N, 3) are on the ellipsoid's unit ball."""
+
     centre_ras: Array
-    to_ball: Array  # 3x3, from millimetres about the centre to the unit ball
-    sites: Array  # (M, 3) directions in the ball
-    weights: Array
-    cost: float
+    to_ball: Array  # 3x3, from millimetres about the centre
+    terms: tuple[tuple[Bumps, Array, Array], ...] = ()  # each process, with its directions and their weights
+
+    def polar(self, points_ras: Array) -> tuple[Array, Array]:
+        """Each point's log radius and direction."""
+        ball = (points_ras - self.centre_ras) @ self.to_ball.T
+        radius = np.maximum(np.linalg.norm(ball, axis=-1), 1e-6)
+        return np.log(radius), ball / radius[:, None]
+
+    def log_radius(self, directions: Array) -> Array:
+        right, front, up = directions.T
+        typical = _TAPER * up * (1 - up**2) - _BROAD_BACK * front * right**2
+        return typical + sum(bumps.covariance(directions, sites) @ weights for bumps, sites, weights in self.terms)
 
     def level(self, points_ras: Array) -> Array:
-        """Negative inside: the log of each point's radius over the surface's, in its direction."""
-        level, directions = _typical_level(points_ras, self.centre_ras, self.to_ball)
-        return level - _covariance(directions, self.sites) @ self.weights
+        """Zero on the surface and negative inside."""
+        log_radius, directions = self.polar(points_ras)
+        return log_radius - self.log_radius(directions)
+
+    def surface_ras(self, directions: Array) -> Array:
+        return (
+            self.centre_ras + np.exp(self.log_radius(directions))[:, None] * directions @ np.linalg.inv(self.to_ball).T
+        )
+
+    def plus(self, bumps: Bumps, sites: Array, weights: Array) -> Shape:
+        return Shape(self.centre_ras, self.to_ball, (*self.terms, (bumps, sites, weights)))
 
 
-def fit_shape(clicks_ras: Array) -> Shape:
-    ends = [(pick(clicks_ras[:, axis]), axis) for axis in range(3) for pick in (np.argmin, np.argmax)]
-    a, b = _fit(clicks_ras, []), _fit(clicks_ras, ends)
-    return b if b.cost - a.cost < _ODDS else a
+def even_directions(count: int) -> Array:
+    """A Fibonacci spiral over the sphere."""
+    up, turn = 1 - (2 * np.arange(count) + 1) / count, np.arange(count) * np.pi * (3 - np.sqrt(5))
+    return np.stack([np.sqrt(1 - up**2) * np.cos(turn), np.sqrt(1 - up**2) * np.sin(turn), up], axis=1)
 
 
-def _fit(clicks_ras: Array, ends: list[tuple[int, int]]) -> Shape:
-    steps = [(click, _TANGENT_MM * np.eye(3)[other]) for click, axis in ends for other in range(3) if other != axis]
-    points_ras = np.array(
-        [*clicks_ras, *(clicks_ras[click] + side * step for click, step in steps for side in (1, -1))]
-    )
-    observe = linalg.block_diag(np.eye(len(clicks_ras)), *[[[1, -1]]] * len(steps))
-    noise_mm = np.repeat([_CLICK_SD_MM, 2 * _TANGENT_MM * _SLOPE_SD], [len(clicks_ras), len(steps)])
-    middle_ras = (clicks_ras.min(0) + clicks_ras.max(0)) / 2
+def patient_axes(grid: Grid) -> Array:
+    """The scan's own axes as columns, in the order and sense nearest to right, front and up."""
+    axes = grid.axes_ras[:, optimize.linear_sum_assignment(np.abs(grid.axes_ras), maximize=True)[1]]
+    return axes * np.where(np.diag(axes) < 0, -1, 1)
+
+
+def fit_shape(clicks_ras: Array, used: Array, axes_ras: Array) -> tuple[Shape, float]:
+    """The shape through the `used` clicks, and how unlike a gland they lie (a negative log probability).
+
+    An extreme also tells how the surface lies there. So the clicks are read as scattered, as extremes along the scan's
+    axes, and as extremes along the patient's, and the reading that fits best is kept.
+    """
+    scattered, misfit = _fit(clicks_ras, used, axes_ras, extremes=False)
+    frames = [axes_ras] if np.allclose(axes_ras, np.eye(3), atol=0.02) else [axes_ras, np.eye(3)]
+    shape, cost = min((_fit(clicks_ras, used, frame, extremes=True) for frame in frames), key=lambda fit: fit[1])
+    return shape if cost < misfit + _EXTREMES_CREDIT else scattered, misfit
+
+
+def _fit(clicks_ras: Array, used: Array, axes_ras: Array, extremes: bool) -> tuple[Shape, float]:
+    """The ellipsoid is found by least squares, with the bumps solved exactly for each one that is tried."""
+    along_mm = clicks_ras @ axes_ras
+    tangents = [
+        clicks_ras[click] + np.outer((1, -1), _TANGENT_MM * axes_ras[:, across])
+        for axis, across in product(range(3), repeat=2)
+        for click in (along_mm[:, axis].argmin(), along_mm[:, axis].argmax())
+        if extremes and across != axis and used[click]
+    ]
+    points_ras = np.concatenate([clicks_ras[used], *tangents])
+    # The level is zero at a click, and the same at both ends of a tangent.
+    observe = linalg.block_diag(np.eye(used.sum()), *[[[1, -1]]] * len(tangents))
+    middle_ras = axes_ras @ (along_mm.min(0) + along_mm.max(0)) / 2
     radius_mm = np.linalg.norm(clicks_ras - middle_ras, axis=1).mean()
+    noise = np.repeat([CLICK_SD_MM, 2 * _TANGENT_MM * _SLOPE_SD], [used.sum(), len(tangents)]) / radius_mm
 
-    def solve(parameters):
-        centre_ras = middle_ras + parameters[:3] * radius_mm * _CENTRE
-        to_ball = np.diag(np.exp(-_SIZE_SD * parameters[3] - _PROPORTION_SD * parameters[4:7]) / _TYPICAL_RADII_MM)
-        shear = np.zeros((3, 3))
-        shear[np.triu_indices(3, 1)] = _SHEAR_SD * parameters[7:]
-        to_ball = (np.eye(3) + shear + shear.T) @ to_ball
-        level, sites = _typical_level(points_ras, centre_ras, to_ball)
-        root = np.linalg.cholesky(observe @ _covariance(sites, sites) @ observe.T + np.diag(noise_mm / radius_mm) ** 2)
-        misfit = np.linalg.solve(root, observe @ level)
-        residuals = np.concatenate([misfit, parameters])
-        weights = observe.T @ np.linalg.solve(root.T, misfit)
-        return residuals, Shape(centre_ras, to_ball, sites, weights, residuals @ residuals / 2)
+    def solve(deviations: Array) -> tuple[Shape, Array]:
+        shift, size, proportions, (ra, rs, sagittal) = (
+            deviations[:3],
+            deviations[3],
+            deviations[4:7],
+            deviations[7:] * _SHEAR_SD,
+        )
+        radii_mm = _TYPICAL_RADII_MM * np.exp(_SIZE_SD * size + _PROPORTION_SD * proportions)
+        shear = np.array([[1, ra, rs], [ra, 1, sagittal], [rs, sagittal, 1]])
+        plain = Shape(middle_ras + _CENTRE_SD * radius_mm * shift, shear / radii_mm @ axes_ras.T)
+        log_radius, sites = plain.polar(points_ras)
+        misses = observe @ (log_radius - plain.log_radius(sites))
+        root = np.linalg.cholesky(observe @ _BROAD.covariance(sites, sites) @ observe.T + np.diag(noise**2))
+        whitened = np.linalg.solve(root, misses)
+        shape = plain.plus(_BROAD, sites, observe.T @ np.linalg.solve(root.T, whitened))
+        return shape, np.concatenate([whitened, deviations])
 
-    return solve(optimize.least_squares(lambda p: solve(p)[0], np.zeros(10), method="lm", ftol=1e-4).x)[1]
-
-
-_CENTRE = 0.2
-
-
-def _typical_level(points_ras: Array, centre_ras: Array, to_ball: Array) -> tuple[Array, Array]:
-    ball = (points_ras - centre_ras) @ to_ball.T
-    radius = np.maximum(np.linalg.norm(ball, axis=-1), 1e-6)
-    directions = ball / radius[:, None]
-    right, front, up = directions.T
-    bulge = _BOX * (1 - (directions**4).sum(1)) + _TAPER * up * (1 - up**2) - _BACK * front * right**2
-    return np.log(radius) - bulge, directions
-
-
-def _covariance(directions: Array, others: Array) -> Array:
-    same, mirrored = (np.exp((directions @ side.T - 1) / _BUMP_WIDTH**2) for side in (others, others * (-1, 1, 1)))
-    return _BUMP_SD**2 * (same + _SYMMETRY * mirrored) / (1 + _SYMMETRY)
+    best = optimize.least_squares(lambda deviations: solve(deviations)[1], np.zeros(10), method="lm", ftol=1e-4)
+    return solve(best.x)[0], float(best.cost)

@@ -1,0 +1,15 @@
+"""`guidedmorph outline`."""
+
+from typing import Any
+
+import numpy as np
+
+from guidedmorph.cli import console
+from guidedmorph.outlining.api import outline_gland
+
+
+def run(out: str, **options: Any) -> int:
+    gland = outline_gland(out=out, **options).layers[0]
+    volume_ml = np.count_nonzero(gland.values) * abs(np.linalg.det(gland.grid.ijk_to_ras)) / 1000
+    console.say(f"Proposed an outline of {volume_ml:.0f} mL; check it on every slice\nWritten to {out}")
+    return 0
