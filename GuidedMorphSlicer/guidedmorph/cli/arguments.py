@@ -44,6 +44,7 @@ def parser() -> argparse.ArgumentParser:
     demo.add_argument("--out", metavar="DIR", default="guidedmorph-demo", help="default: %(default)s")
     _add_register_options(command("register", "align each moving scan with the fixed scan"))
     _add_apply_options(command("apply", "carry a volume, segmentation or point list from moving to fixed"))
+    _add_outline_options(command("outline", "propose a prostate's outline from six to eight clicks on its edge"))
     return root
 
 
@@ -107,3 +108,12 @@ def _add_apply_options(command: argparse.ArgumentParser) -> None:
     add("--kind", choices=("auto", "scan", "labels"), default="auto", help="a scan's values are blended, labels' never")
     add("--point-space", choices=("ras", "lps"), type=str.lower, help="for a point file that does not say")
     add("--device", help=_DEVICE_HELP)
+
+
+def _add_outline_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("scan", metavar="SCAN", help="a T2 or a 3D ultrasound")
+    add("clicks", metavar="CLICKS", help="a point list: apex, base, left, right, front, back and any corrections")
+    add("--out", metavar="FILE", required=True, help="a .seg.nrrd or a label map")
+    add("--modality", choices=("mri", "ultrasound"), default="mri", help="ultrasound stops at the field of view")
+    add("--point-space", choices=("ras", "lps"), type=str.lower, help="for a point file that does not say")
