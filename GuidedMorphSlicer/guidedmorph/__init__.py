@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from guidedmorph.api import apply, carry, load, register
+    from guidedmorph.deciding import decide, export_targets, target_segments, target_table, with_targets
     from guidedmorph.errors import InputError
     from guidedmorph.geometry.points import Points
     from guidedmorph.io.itk import to_itk
@@ -27,13 +28,18 @@ __all__ = [
     "apply",
     "carry",
     "correct_phases",
+    "decide",
+    "export_targets",
     "load",
     "load_series",
     "load_study",
     "outline_gland",
     "register",
     "register_study",
+    "target_segments",
+    "target_table",
     "to_itk",
+    "with_targets",
 ]
 
 _HOMES = {
@@ -43,6 +49,7 @@ _HOMES = {
     "Settings": "settings",
     "outline_gland": "outlining.api",
     "to_itk": "io.itk",
+    **dict.fromkeys(("decide", "export_targets", "target_segments", "target_table", "with_targets"), "deciding"),
     **dict.fromkeys(("Prior", "Series", "Study", "Visit"), "series.types"),
     **dict.fromkeys(("correct_phases", "load_series", "load_study", "register_study"), "series.api"),
 }

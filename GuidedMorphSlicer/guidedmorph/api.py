@@ -8,11 +8,13 @@ from pathlib import Path
 
 from guidedmorph import inputs
 from guidedmorph.carrying import carry, check_output_file, read_item, write_item
+from guidedmorph.errors import InputError
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.inputs import ImageSource, LabelSource, MatrixSource, PointSource
 from guidedmorph.io import folder
 from guidedmorph.io.files import FilePath
+from guidedmorph.io.fusions import load_fusion
 from guidedmorph.io.previous import PreviousSource
 from guidedmorph.io.results import load_registration
 from guidedmorph.job import read_job
@@ -44,6 +46,12 @@ def register(
     moving_baseline: ImageSource | None = None,
     drive_points: Sequence[PointSource] | None = None,
     previous: PreviousSource | None = None,
+    targets: Sequence[LabelSource | Points] | LabelSource | Points | None = None,
+    cores: PointSource | None = None,
+    fixed_segments: Sequence[str | int] | str | int | None = None,
+    moving_segments: Sequence[str | int] | str | int | None = None,
+    fixed_spacing: Sequence[float] | float | None = None,
+    fixed_orientation: str | None = None,
     labels: Sequence[LabelSource] = (),
     fixed_labels: Sequence[LabelSource] = (),
     fixed_points: PointSource | None = None,
@@ -61,6 +69,9 @@ def register(
     current visit and the moving one as the prior; the baselines, from before contrast, serve only for that.
     `drive_points`, a fixed and a moving list, pull the fit; with `previous` they correct that result of these scans.
     `labels` are carried over from the moving scan. `fixed_labels` and the points only check the result.
+    Under the preset "prostate" the fixed scan is the ultrasound, and both masks outline the gland. `targets` are points
+    and lesions of the MRI, `cores` points of the ultrasound. The segments say which of a mask's make up the gland.
+    `fixed_spacing` (i, j, k in mm) and `fixed_orientation` (such as "LPS") correct the ultrasound's geometry.
     Raises InputError for bad input. A registration that went wrong is returned, with the verdict "failed".
     """
     steps = Steps(on_progress)
@@ -85,6 +96,12 @@ def register(
             moving_baseline=moving_baseline,
             drive_points=drive_points,
             previous=previous,
+            targets=targets,
+            cores=cores,
+            fixed_segments=fixed_segments,
+            moving_segments=moving_segments,
+            fixed_spacing=fixed_spacing,
+            fixed_orientation=fixed_orientation,
             labels=labels,
             fixed_labels=fixed_labels,
             fixed_points=fixed_points,
@@ -125,6 +142,8 @@ def load(result_folder: FilePath) -> Result:
         report,
         unmatched,
         volume(folder.DOUBT, "map of doubt"),
+        load_fusion(place / folder.FUSION) if folder.FUSION in report["files"] else None,
+        place.absolute(),
     )
 
 
@@ -149,6 +168,11 @@ def apply(
         report = folder.read_pair_report(Path(result))
         registration = load_registration(Path(result, folder.REGISTRATION))
         kept += [Path(result, name) for name in folder.listed_files(report)]
+    if inverse and report.get("fixed_correction"):
+        raise InputError(
+            "The ultrasound's geometry was corrected, so the input's coordinates are ambiguous; "
+            f"give points as --cores, or register the result's {folder.CORRECTED} and use its coordinates."
+        )
     settings = inputs.as_settings(None, label_warp=report.get("settings", {}).get("label_warp"), device=device)
     item = read_item(source, (registration.forward if inverse else registration.inverse).grid, kind, point_space)
     if out is not None:

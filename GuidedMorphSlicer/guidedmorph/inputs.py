@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -41,7 +42,12 @@ def as_settings(source: Settings | FilePath | None, **overrides: str | None) -> 
     return replace(settings, **{name: value for name, value in overrides.items() if value is not None})  # type: ignore[arg-type]
 
 
-def as_image(source: LabelSource, what: str) -> Volume | Segmentation:
+def listed(sources: Any) -> Sequence[Any]:
+    """One source may be given without a list round it."""
+    return sources if isinstance(sources, list | tuple) else () if sources is None else (sources,)
+
+
+def as_image(source: LabelSource, what: str, *, may_be_tiff: bool = False) -> Volume | Segmentation:
     """A segmentation if the source lists segments, and otherwise a volume."""
     if isinstance(source, Volume):
         return _checked(source, what)
@@ -49,7 +55,8 @@ def as_image(source: LabelSource, what: str) -> Volume | Segmentation:
         if not source.layers:
             raise InputError(f"The {what} is empty; outline something in it and run again.")
         return replace(source, layers=tuple(_checked(layer, what) for layer in source.layers))
-    image = read_image(source, what) if isinstance(source, str | os.PathLike) else _itk_image(source, what)
+    is_path = isinstance(source, str | os.PathLike)
+    image = read_image(source, what, may_be_tiff=may_be_tiff) if is_path else _itk_image(source, what)
     layers, segments = layers_of(image), segments_of(image, what)
     return as_image(Segmentation(layers, segments) if segments else layers[0], what)
 

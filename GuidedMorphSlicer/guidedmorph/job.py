@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,15 @@ from guidedmorph.io import folder
 from guidedmorph.io.files import FilePath
 from guidedmorph.io.previous import Previous, PreviousSource, read_previous
 from guidedmorph.io.segmentations import suffix_for
+from guidedmorph.presets import PRESETS
 from guidedmorph.quality import driving
 from guidedmorph.quality.visit import Visit
 from guidedmorph.registration.pair import Pair
 from guidedmorph.settings import Settings
+from guidedmorph.targets.types import Biopsy
 
 _MASKS = [f"{side}_{kind}" for side in ("fixed", "moving") for kind in ("mask", "guidance", "exclusion", "lesions")]
+_OF_PROSTATE = ("targets", "cores", "fixed_segments", "moving_segments", "fixed_spacing", "fixed_orientation")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,7 @@ class Job:
     out: Path | None
     current: Visit | None = None  # the fixed scan, if lesions are outlined in it
     prior: Visit | None = None
+    biopsy: Biopsy | None = None
 
     @property
     def label_files(self) -> list[str]:
@@ -50,6 +54,9 @@ class Job:
         """Every file that the job may write."""
         table = [folder.LESIONS] if self.current or self.prior else []
         maps = [folder.UNMATCHED, folder.DOUBT]
+        if self.biopsy:
+            maps = [folder.FUSION, *[folder.CORRECTED] * bool(self.biopsy.correction)]
+            maps += folder.export_names(len(self.biopsy.targets), bool(self.biopsy.cores))
         return [*folder.ALWAYS_WRITTEN, *[folder.WARPED] * self.warp, *self.label_files, *maps, *table]
 
     def check_out(self, input_paths: Sequence[FilePath]) -> None:
@@ -66,13 +73,47 @@ def read_job(
     settings: Settings | FilePath | None = None,
     stop_after: str | None = None,
     device: str | None = None,
+    previous: PreviousSource | None = None,
+    **options: Any,
+) -> Job:
+    """Takes the arguments of `register`."""
+    earlier = None if previous is None else read_previous(previous)
+    kept = earlier.settings if earlier and settings is None else settings
+    chosen = inputs.as_settings(kept, preset=preset, stop_after=stop_after, device=device)
+    sources = [fixed, moving, settings, *(source for given in options.values() for source in inputs.listed(given))]
+    own = {name: options.pop(name, None) for name in _OF_PROSTATE}
+    if PRESETS[chosen.preset].fits_outlines:
+        from guidedmorph.prostate.reading import read_biopsy  # SciPy takes a quarter of a second to load
+
+        ultrasound, mri, read, biopsy = read_biopsy(fixed, moving, options | own, chosen, earlier)
+        job = _read_pair(ultrasound, mri, chosen, earlier, **options | read)
+        job = replace(job, pair=replace(job.pair, previous=None), biopsy=biopsy)
+    else:
+        for name in (name for name, given in own.items() if inputs.listed(given)):
+            raise InputError(f"--{name.replace('_', '-')} is for the preset prostate; choose that, or leave it out.")
+        if earlier and options.get("drive_points") is None:
+            raise InputError("A previous result was given without driving points; give the points that correct it.")
+        if earlier and options.get("initial") is not None:
+            raise InputError(
+                "A previous result and an initial transform were both given; give one of them to start from."
+            )
+        job = _read_pair(fixed, moving, chosen, earlier, **options)
+    job.check_out([source for source in sources if isinstance(source, str | os.PathLike)])
+    return job
+
+
+def _read_pair(
+    fixed: inputs.ImageSource,
+    moving: inputs.ImageSource,
+    chosen: Settings,
+    earlier: Previous | None,
+    *,
     initial: inputs.MatrixSource | None = None,
     fixed_lesions: inputs.LabelSource | None = None,
     moving_lesions: inputs.LabelSource | None = None,
     fixed_baseline: inputs.ImageSource | None = None,
     moving_baseline: inputs.ImageSource | None = None,
     drive_points: Sequence[inputs.PointSource] | None = None,
-    previous: PreviousSource | None = None,
     labels: Sequence[inputs.LabelSource] = (),
     fixed_labels: Sequence[inputs.LabelSource] = (),
     fixed_points: inputs.PointSource | None = None,
@@ -82,15 +123,8 @@ def read_job(
     out: FilePath | None = None,
     **masks: inputs.LabelSource | None,
 ) -> Job:
-    """Takes the arguments of `register`. `masks` are its other masks, under the names that `Pair` gives them."""
-    earlier = None if previous is None else read_previous(previous)
-    if earlier and drive_points is None:
-        raise InputError("A previous result was given without driving points; give the points that correct it.")
-    if earlier and initial is not None:
-        raise InputError("A previous result and an initial transform were both given; give one of them to start from.")
-    kept = earlier.settings if earlier and settings is None else settings
-    chosen = inputs.as_settings(kept, preset=preset, stop_after=stop_after, device=device)
-    labels, fixed_labels = _listed(labels), _listed(fixed_labels)
+    """`masks` are the other masks of `register`, under the names that `Pair` gives them."""
+    labels, fixed_labels = inputs.listed(labels), inputs.listed(fixed_labels)
     if len(fixed_labels) > len(labels):
         raise InputError("There are more fixed label maps than moving ones; give each its partner, in the same order.")
     if (fixed_points is None) != (moving_points is None):
@@ -135,7 +169,7 @@ def read_job(
             for source, number in zip(sources, numbers, strict=False)
         )
 
-    job = Job(
+    return Job(
         Pair(
             scans["fixed"],
             scans["moving"],
@@ -153,10 +187,6 @@ def read_job(
         current=current,
         prior=prior,
     )
-    given = [fixed, moving, settings, initial, fixed_points, moving_points, *labels, *fixed_labels, *masks.values()]
-    given += [fixed_lesions, moving_lesions, fixed_baseline, moving_baseline, *(drive_points or ())]
-    job.check_out([source for source in given if isinstance(source, str | os.PathLike)])
-    return job
 
 
 def _read_visit(
@@ -183,8 +213,3 @@ def _all_driving_points(
         driving.check_apart(np.concatenate([pairs_ras, earlier_ras]), (fixed, moving))
     pairs_ras = driving.with_earlier(pairs_ras[np.isfinite(pairs_ras).all((1, 2))], earlier_ras, start_ras)
     return Points(pairs_ras[:, 0].copy()), Points(pairs_ras[:, 1].copy())
-
-
-def _listed(sources: Any) -> Sequence[inputs.LabelSource]:
-    """One label map may be given without a list round it."""
-    return sources if isinstance(sources, list | tuple) else () if sources is None else (sources,)

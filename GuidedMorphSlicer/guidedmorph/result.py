@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.io.itk import image_on
 from guidedmorph.io.transforms import to_itk_transform
+from guidedmorph.targets.types import Fusion
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -22,6 +24,8 @@ class Result:
     report: dict[str, Any]
     unmatched: Segmentation | None = None  # tissue with no counterpart, on a coarse grid in the fixed scan
     doubt: Volume | None = None  # from 0 (sure) to 1, on such a grid
+    fusion: Fusion | None = None  # under the preset prostate: the rigid fit, view, margin, glands, targets and cores
+    folder: Path | None = None  # where it is stored
 
     @property
     def verdict(self) -> str:

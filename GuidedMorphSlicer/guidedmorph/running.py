@@ -15,6 +15,7 @@ from guidedmorph.geometry.sampling import displacement_slabs_lps, warp_volume
 from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from guidedmorph.io import folder
+from guidedmorph.io.fusions import save_fusion
 from guidedmorph.io.images import write_volume
 from guidedmorph.io.nrrd import write_nrrd
 from guidedmorph.io.previous import scan_checksum
@@ -25,11 +26,13 @@ from guidedmorph.io.transforms import write_transform
 from guidedmorph.job import Job
 from guidedmorph.progress import Steps
 from guidedmorph.quality.checks import measure
+from guidedmorph.quality.tre import target_errors
 from guidedmorph.registration.device import choose_device
 from guidedmorph.registration.labels import warp_labels
 from guidedmorph.registration.pair import Solution
 from guidedmorph.registration.pipeline import solve
 from guidedmorph.result import Result
+from guidedmorph.targets.types import Biopsy, Fusion
 
 NOT_MATCHED = Segment(0, 1, "not matched", (1.0, 0.6, 0.0))
 
@@ -42,7 +45,9 @@ def run(job: Job, steps: Steps) -> Result:
     with steps("warp"):
         warped = warp_volume(job.pair.moving, forward, device) if job.warp else None
         labels = tuple(warp_segmentation(item, forward, job.settings.label_warp, device) for item in job.labels)
+        fusion = _fuse(job, job.biopsy, solution, device) if job.biopsy else None
     with steps("check"):
+        more = _fusion_figures(job, job.biopsy, fusion, registration, device) if job.biopsy and fusion else {}
         figures = measure(
             registration,
             solution.region,
@@ -55,6 +60,7 @@ def run(job: Job, steps: Steps) -> Result:
             current=job.current,
             prior=job.prior,
             device=device,
+            **more,
         )
     unmatched = doubt = None
     if found := solution.unmatched:
@@ -62,7 +68,7 @@ def run(job: Job, steps: Steps) -> Result:
     if found := solution.doubt:
         doubt = Volume(found.values.astype(np.float32), found.grid)
     if not job.out:
-        return Result(registration, warped, labels, _report(job, solution, figures, steps), unmatched, doubt)
+        return Result(registration, warped, labels, _report(job, solution, figures, steps), unmatched, doubt, fusion)
     with folder.replacing_result(job.out) as draft:
         with steps("write"):
             _write_transforms(draft, registration, device)
@@ -76,16 +82,67 @@ def run(job: Job, steps: Steps) -> Result:
                 write_nrrd(draft / folder.DOUBT, [doubt.values], doubt.grid, compress=True)
             if "lesions" in figures:
                 write_lesion_table(draft / folder.LESIONS, figures["lesions"])
+            if fusion:
+                _write_fusion(draft, job.pair.fixed, fusion, figures)
         report = _report(job, solution, figures, steps)
         report["files"] = [name for name in job.files if name == folder.REPORT or (draft / name).exists()]
-        editable = [name for name in (*job.label_files, folder.UNMATCHED, folder.LESIONS) if name in report["files"]]
-        report["label_checksums"] = {name: folder.checksum(draft / name) for name in editable}
+        editable = {*job.label_files, folder.UNMATCHED, folder.LESIONS, *filter(folder.is_export, job.files)}
+        report["label_checksums"] = {
+            name: folder.checksum(draft / name) for name in report["files"] if name in editable
+        }
         folder.write_report(draft, report)
-    return Result(registration, warped, labels, report, unmatched, doubt)
+    return Result(registration, warped, labels, report, unmatched, doubt, fusion, job.out.absolute())
 
 
 def warp_segmentation(labels: Segmentation, transform: Transform, method: str, device: torch.device) -> Segmentation:
     return replace(labels, layers=tuple(warp_labels(layer, transform, method, device) for layer in labels.layers))
+
+
+def _fuse(job: Job, biopsy: Biopsy, solution: Solution, device: torch.device) -> Fusion:
+    from guidedmorph.targets.carrying import carried_mask  # SciPy takes a quarter of a second to load
+
+    def carried(mask: Volume | None) -> Volume | None:
+        return carried_mask(mask, solution.registration, device) if mask else None
+
+    fixed, moving = job.pair.fixed_mask, job.pair.moving_mask
+    assert fixed and moving and solution.view and solution.rigid_ras is not None
+    targets = tuple(replace(target, fixed_lesion=carried(target.moving_lesion)) for target in biopsy.targets)
+    return Fusion(
+        solution.rigid_ras, solution.view, solution.margin_mm, fixed, moving, carried(moving), targets, biopsy.cores
+    )
+
+
+def _fusion_figures(
+    job: Job, biopsy: Biopsy, fusion: Fusion, registration: Registration, device: torch.device
+) -> dict[str, Any]:
+    from guidedmorph.quality.gland_overlap import gland_agreement
+    from guidedmorph.targets.table import core_rows, target_rows
+
+    figures = {
+        "decision": "undecided",
+        "gland_agreement": gland_agreement(
+            fusion.fixed_gland, fusion.moving_gland, fusion.view, fusion.rigid_ras, registration.forward, device
+        ),
+        "targets": target_rows(registration, fusion),
+        "cores": core_rows(registration, fusion),
+        "outline_notes": biopsy.outline_notes,
+        "fixed_correction": biopsy.correction,
+        "kept_from_earlier": biopsy.kept,
+    }
+    if job.fixed_points and job.moving_points:
+        rigid = replace(registration, forward=Transform(fusion.rigid_ras, None, registration.forward.grid))
+        figures["rigid_tre_mm"] = target_errors(rigid, job.fixed_points, job.moving_points)["after"]
+    return figures
+
+
+def _write_fusion(draft: Path, ultrasound: Volume, fusion: Fusion, figures: dict[str, Any]) -> None:
+    from guidedmorph.io.exports import write_exports
+
+    save_fusion(draft / folder.FUSION, fusion)
+    if figures["fixed_correction"]:
+        write_volume(draft / folder.CORRECTED, ultrasound)
+    if figures["verdict"] != "failed":
+        write_exports(draft, ultrasound.grid, fusion, figures)
 
 
 def _write_transforms(draft: Path, registration: Registration, device: torch.device) -> None:

@@ -1,7 +1,7 @@
 """The commands and their options. An option of `register` or `apply` has the name of its argument in Python."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from guidedmorph import __version__
@@ -45,6 +45,7 @@ def parser() -> argparse.ArgumentParser:
     _add_register_options(command("register", "align each moving scan with the fixed scan"))
     _add_apply_options(command("apply", "carry a volume, segmentation or point list from moving to fixed"))
     _add_outline_options(command("outline", "propose a prostate's outline from six to eight clicks on its edge"))
+    _add_decisions(command)
     return root
 
 
@@ -81,6 +82,17 @@ def _add_register_options(command: argparse.ArgumentParser) -> None:
     add("--moving-baseline", metavar="FILE", help="the moving visit before contrast")
 
     add = command.add_argument_group(
+        "for the preset prostate",
+        "FIXED is the ultrasound and MOVING the MRI. Both masks are needed; each may be an STL.",
+    ).add_argument
+    add("--targets", metavar="FILE", action="append", help="points or lesions, on T2 or ADC; may be repeated")
+    add("--cores", metavar="FILE", help="points of the ultrasound, to carry back to the MRI")
+    add("--fixed-segments", metavar="NAME", nargs="+", help="names or values of the mask's segments that are the gland")
+    add("--moving-segments", metavar="NAME", nargs="+", help="the same in the MRI's mask")
+    add("--fixed-spacing", metavar="MM", type=float, nargs="+", help="the ultrasound's voxel size: one, or I J K")
+    add("--fixed-orientation", metavar="XYZ", help="the way in which its axes I, J and K run, such as LPS or LAS")
+
+    add = command.add_argument_group(
         "for series and studies", "Phases are counted from 0. Give a --moving option once for each MOVING, in order."
     ).add_argument
     add("--reference", metavar="N", type=int, help="the phase of FIXED that stays as it is")
@@ -96,7 +108,19 @@ def _add_register_options(command: argparse.ArgumentParser) -> None:
     add("--fixed-labels", metavar="FILE", action="append", help="their partners, in the same order, for Dice and HD95")
     add("--fixed-points", metavar="FILE", help="landmarks in the fixed scan: .mrk.json, .fcsv or .csv")
     add("--moving-points", metavar="FILE", help="their partners in the moving scan")
-    add("--point-space", choices=("ras", "lps"), type=str.lower, help="for point files that do not say")
+    add("--point-space", choices=("ras", "lps"), type=str.lower, help="for point files and models that do not say")
+
+
+def _add_decisions(command: Callable[[str, str], argparse.ArgumentParser]) -> None:
+    for name, summary in (
+        ("accept", "record that a prostate result has been reviewed and may be used"),
+        ("reject", "record that a prostate result must not be used"),
+        ("export", "write a prostate result's targets and glands to another folder"),
+    ):
+        add = command(name, summary).add_argument
+        add("result", metavar="DIR", help="a folder that register wrote")
+        if name == "export":
+            add("--out", metavar="DIR", required=True, help="receives CSV, STL and .seg.nrrd files")
 
 
 def _add_apply_options(command: argparse.ArgumentParser) -> None:
@@ -116,4 +140,6 @@ def _add_outline_options(command: argparse.ArgumentParser) -> None:
     add("clicks", metavar="CLICKS", help="a point list: apex, base, left, right, front, back and any corrections")
     add("--out", metavar="FILE", required=True, help="a .seg.nrrd or a label map")
     add("--modality", choices=("mri", "ultrasound"), default="mri", help="ultrasound stops at the field of view")
+    add("--fixed-spacing", metavar="MM", type=float, nargs="+", help="an ultrasound's true spacing, as in register")
+    add("--fixed-orientation", metavar="LPS", help="its true orientation, as in register")
     add("--point-space", choices=("ras", "lps"), type=str.lower, help="for a point file that does not say")

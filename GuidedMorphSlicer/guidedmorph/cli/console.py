@@ -4,7 +4,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
-from guidedmorph.cli.tables import lesion_lines
+from guidedmorph.cli.tables import fusion_lines, lesion_lines
 
 _CLEAR_LINE = "\r" + " " * 40 + "\r"
 _ACTIVITIES = {
@@ -55,8 +55,12 @@ def verdict(report: dict[str, Any]) -> list[str]:
 def checks(report: dict[str, Any]) -> list[str]:
     lines = []
     if errors := report.get("tre_mm"):
-        before, after = (_shown(errors[when]["mean"]) for when in ("before", "after"))
-        lines.append(f"Mean landmark error: {before} mm before, {after} mm after")
+        before, after = (_shown((errors[when] or {}).get("mean")) for when in ("before", "after"))
+        if rigid := report.get("rigid_tre_mm"):
+            axes = ", ".join(f"{name.upper()} {_shown(on['mean'])}" for name, on in errors["after_by_axis"].items())
+            lines.append(f"Mean landmark error: {_shown(rigid['mean'])} mm rigid, {after} mm after (by axis {axes})")
+        else:
+            lines.append(f"Mean landmark error: {before} mm before, {after} mm after")
     dice = []
     for when in ("before", "after"):
         scores = [row[when]["dice"] for row in report.get("labels", ()) if row[when] and row[when]["dice"] is not None]
@@ -64,6 +68,8 @@ def checks(report: dict[str, Any]) -> list[str]:
             dice.append(f"{sum(scores) / len(scores):.2f} {when}")
     if dice:
         lines.append(f"Mean Dice: {', '.join(dice)}")
+    if "gland_agreement" in report:
+        lines += fusion_lines(report)
     return lines + lesion_lines(report.get("lesions") or [])
 
 

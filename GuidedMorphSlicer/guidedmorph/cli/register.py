@@ -9,6 +9,7 @@ from guidedmorph.cli.outcome import conclude, result_folders
 from guidedmorph.errors import InputError
 from guidedmorph.io.series import is_series
 from guidedmorph.job import read_job
+from guidedmorph.presets import PRESETS
 from guidedmorph.series.api import of_one_moving_scan
 from guidedmorph.series.jobs import PHASES_PRESET
 from guidedmorph.series.reading import paths_in
@@ -19,11 +20,13 @@ def run(fixed: str, moving: list[str], out: str, **options: Any) -> int:
     if len(moving) > 1 and (name := of_one_moving_scan(options)):
         raise InputError(f"--{name.replace('_', '-')} belongs to one moving image; register each by itself.")
     preset = inputs.as_settings(options["settings"], preset=options["preset"]).preset
-    if preset == PHASES_PRESET or not (moving or options["preset"] or options["settings"]):
+    if PRESETS[preset].fits_outlines:
+        _check_one_pair(moving, lists)
+    elif preset == PHASES_PRESET or not (moving or options["preset"] or options["settings"]):
         return series.run_phases(fixed, moving, Path(out), lists, options)
-    if not moving:
+    elif not moving:
         raise InputError(f"No moving scan was given; give one, or correct a 4D file with --preset {PHASES_PRESET}.")
-    if any(given is not None for given in lists.values()) or any(map(is_series, (fixed, *moving))):
+    elif any(given is not None for given in lists.values()) or any(map(is_series, (fixed, *moving))):
         return series.run_study(fixed, moving, Path(out), lists, options)
 
     folders = result_folders(Path(out), moving)
@@ -34,6 +37,13 @@ def run(fixed: str, moving: list[str], out: str, **options: Any) -> int:
         for scan, folder in zip(moving, folders, strict=True)
     ]
     return max(statuses)
+
+
+def _check_one_pair(moving: list[str], lists: dict[str, Any]) -> None:
+    if len(moving) != 1:
+        raise InputError("The preset prostate takes two scans; give the ultrasound and then the T2 MRI.")
+    for name in (name for name, given in lists.items() if given is not None):
+        raise InputError(f"--{name.replace('_', '-')} means nothing for the preset prostate; leave it out.")
 
 
 def _check_all(fixed: str, moving: list[str], folders: list[Path], options: dict[str, Any]) -> None:

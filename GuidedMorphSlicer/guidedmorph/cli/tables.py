@@ -1,4 +1,4 @@
-"""Lesion tables and enhancement curves as lines of text. Lesions go by number, since a name may identify a patient."""
+"""Lesions, enhancement curves and targets as lines of text. They go by number, since a name may identify a patient."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -51,6 +51,36 @@ def curve_lines(report: Row) -> list[str]:
             if figures:
                 table.append([f"  {title}", *(_cell(figure, digits) for figure in figures)])
         lines += _aligned(table)
+    return lines
+
+
+def fusion_lines(report: Row) -> list[str]:
+    """From a prostate result's report."""
+    from guidedmorph.geometry.space import swap_ras_lps  # NumPy must not load before its threads are limited
+
+    scans = {"fixed": "Ultrasound", "moving": "MRI"}
+    lines = [f"{scans[side]}'s outline: {note}" for side, notes in report["outline_notes"].items() for note in notes]
+    lines += [f"The earlier result's {kept} were kept." for kept in report["kept_from_earlier"]]
+    fits = {name: report["gland_agreement"][name] for name in ("none", "rigid", "deformable")}
+    lines += _aligned(
+        [
+            ["Outlines (agreement, not accuracy)", *fits],
+            ["  Dice", *(_cell(fit["dice"], 2) for fit in fits.values())],
+            ["  HD95, mm", *(_cell(fit["hd95_mm"], 1) for fit in fits.values())],
+        ]
+    )
+    ultrasound = "corrected ultrasound" if report["fixed_correction"] else "ultrasound"
+    for key, place, title in (("targets", "fixed_ras", ultrasound), ("cores", "moving_ras", "MRI")):
+        table = [[f"{key.capitalize()} in the {title}, mm", *"LPS", "Margin", "Round trip", "Volume, %"]]
+        for row in report[key]:
+            lps = swap_ras_lps(row[place]) if row[place] else [None] * 3
+            cells = [*(_cell(value, 1) for value in lps), _cell(row["margin_mm"], 1), _cell(row["round_trip_mm"], 2)]
+            table.append([f"  {row['number']} {row['kind']}", *cells, _cell(row["volume_change_percent"], 0, "+")])
+        flags = ["", *(", ".join(row["flags"]) for row in report[key])]
+        if report[key]:
+            lines += [f"{line}  {flag}".rstrip() for line, flag in zip(_aligned(table), flags, strict=True)]
+    if report["verdict"] != "failed":
+        lines.append("Look at the result, then record your decision with guidedmorph accept or guidedmorph reject.")
     return lines
 
 

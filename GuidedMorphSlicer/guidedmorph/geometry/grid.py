@@ -89,6 +89,10 @@ class Grid:
         new_to_old[:3, :3] *= np.asarray(step_ijk)
         return Grid(tuple(np.asarray(size, dtype=int)[::-1].tolist()), self.ijk_to_ras @ new_to_old)
 
+    def block(self, box: tuple[slice, ...]) -> Grid:
+        """The grid of `values[box]`."""
+        return self.parallel([along.start for along in box[::-1]], [along.stop - along.start for along in box[::-1]])
+
     def coarsened(self, voxel_mm: float, at_least: int = 4) -> Grid:
         """The same extent in voxels of about this size. An axis that is already coarser keeps its voxels."""
         size = np.minimum(self.size, np.maximum(at_least, np.round(self.extent_mm / voxel_mm)))

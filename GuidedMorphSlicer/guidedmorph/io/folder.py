@@ -2,7 +2,8 @@
 
 A new result is written into a hidden folder, which is renamed once it is whole. From then on the swap can be
 finished by whoever opens the folder next. The earlier files all leave before any new one arrives, and the report
-leaves first and arrives last: a folder with a report always holds one whole result.
+leaves first and arrives last: a folder with a report always holds one whole result. An earlier prostate result
+is not discarded, but becomes a numbered subfolder.
 """
 
 import json
@@ -11,8 +12,9 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -29,12 +31,16 @@ LABELS = "warped-labels-"
 UNMATCHED = "not-matched.seg.nrrd"
 DOUBT = "doubt.nrrd"
 LESIONS = "lesions.csv"
+FUSION = "fusion.npz"
+CORRECTED = "ultrasound-corrected.nrrd"
+EARLIER = "earlier-"
 ALWAYS_WRITTEN = (REPORT, REGISTRATION, TRANSFORM, INVERSE_TRANSFORM, DISPLACEMENT)
 
 REPORT_FORMAT = "guidedmorph-report"
 REPORT_VERSION = 1
 
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
+_EXPORT = re.compile(r"(gland|targets|cores)\.(csv|seg\.nrrd)|(gland-(ultrasound|mri)|target-\d+(-margin)?)\.stl")
 _DRAFT = ".guidedmorph-draft-"
 _READY = ".guidedmorph-ready"
 _LEAVING = "leaving.json"
@@ -69,6 +75,18 @@ def listed_files(report: dict[str, Any]) -> list[str]:
     return [REPORT, *(name for name in report["files"] if name != REPORT and _PLAIN_NAME.fullmatch(str(name)))]
 
 
+def export_names(target_count: int, has_cores: bool) -> list[str]:
+    """Every file that a prostate result's export may hold."""
+    names = ["gland.csv", "gland.seg.nrrd", "gland-ultrasound.stl", "gland-mri.stl", *["cores.csv"] * has_cores]
+    names += ["targets.csv", "targets.seg.nrrd"] * bool(target_count)
+    return names + [f"target-{n + 1}{part}.stl" for n in range(target_count) for part in ("", "-margin")]
+
+
+def is_export(name: str) -> bool:
+    """Whether the file is one of those that hold a prostate result's targets and glands for other programs."""
+    return bool(_EXPORT.fullmatch(name))
+
+
 def checksum(path: Path) -> int:
     return zlib.crc32(path.read_bytes())
 
@@ -86,6 +104,23 @@ def check_output_folder(folder: Path, names: Iterable[str], inputs: Sequence[Fil
 @contextmanager
 def replacing_result(folder: Path) -> Iterator[Path]:
     """Give an empty folder, whose files take the earlier result's place once all have been written."""
+    with _swapping(folder, lambda name: True) as draft:
+        yield draft
+
+
+@contextmanager
+def amending_result(folder: Path, report: dict[str, Any]) -> Iterator[Path]:
+    """Give an empty folder for a result's new exports, which replace the old ones together with this report."""
+    with _swapping(folder, lambda name: name == REPORT or is_export(name)) as draft:
+        yield draft
+        exports = {name: checksum(draft / name) for name in sorted(os.listdir(draft))}
+        report["files"] = [*(name for name in report["files"] if not is_export(name)), *exports]
+        report["label_checksums"] = {n: c for n, c in report["label_checksums"].items() if not is_export(n)} | exports
+        write_report(draft, report)
+
+
+@contextmanager
+def _swapping(folder: Path, leaves: Callable[[str], bool]) -> Iterator[Path]:
     with writing("output folder"):
         folder.mkdir(parents=True, exist_ok=True)
         for abandoned in list(folder.glob(f"{_DRAFT}*")):
@@ -95,7 +130,8 @@ def replacing_result(folder: Path) -> Iterator[Path]:
             (draft / "old").mkdir()
             (draft / "new").mkdir()
             yield draft / "new"
-            (draft / _LEAVING).write_text(json.dumps(_files_to_replace(folder, os.listdir(draft / "new"))))
+            leaving = filter(leaves, _files_to_replace(folder, os.listdir(draft / "new")))
+            (draft / _LEAVING).write_text(json.dumps(list(leaving)))
             draft.rename(folder / _READY)
             finish_swap(folder)
         except BaseException:
@@ -117,6 +153,9 @@ def finish_swap(folder: Path) -> None:
             (ready / _LEAVING).unlink()
         for name in sorted(os.listdir(ready / "new"), key=lambda name: name == REPORT):
             (ready / "new" / name).rename(folder / name)
+        if (ready / "old" / FUSION).exists():  # it holds the user's targets and decision
+            places = (folder / f"{EARLIER}{number}" for number in count(1))
+            (ready / "old").rename(next(place for place in places if not os.path.lexists(place)))
         _discard(ready)
 
 

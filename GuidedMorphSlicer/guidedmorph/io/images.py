@@ -32,22 +32,23 @@ READERS = {
     ".mha": "MetaImageIO",
     ".mhd": "MetaImageIO",
 }
+TIFF_READERS = {".tif": "TIFFImageIO", ".tiff": "TIFFImageIO"}
 
 
-def read_image(path: FilePath, what: str) -> sitk.Image:
+def read_image(path: FilePath, what: str, *, may_be_tiff: bool = False, may_be_colour: bool = False) -> sitk.Image:
     """Read a 3D image, judging its header before any voxel is read."""
     if os.path.isdir(path) or suffix_among(readable(path, what), (".dcm", ".dicom", ".ima")):
         raise InputError(
             f"The {what} is a folder or a DICOM file, which cannot be read; "
             "load the series in Slicer and save it as NRRD or NIfTI."
         )
-    suffix = suffix_among(path, READERS)
+    suffix = suffix_among(path, READERS | TIFF_READERS if may_be_tiff else READERS)
     if not suffix:
         raise InputError(f"The {what} is not a NRRD, NIfTI or MetaImage file; give one of {', '.join(READERS)}.")
 
     try:
         reader = read_header(path, suffix)
-        check_layout(reader, what)
+        check_layout(reader, what, may_be_colour and is_colour(reader))
         return read_voxels(reader, suffix)
     except READ_ERRORS as error:
         if "orthonormal" in str(error):
@@ -62,7 +63,7 @@ def read_header(path: FilePath, suffix: str) -> sitk.ImageFileReader:
     import SimpleITK as sitk
 
     reader = sitk.ImageFileReader()
-    reader.SetImageIO(READERS[suffix])
+    reader.SetImageIO((READERS | TIFF_READERS)[suffix])
     reader.SetFileName(os.fspath(path))
     with quiet():
         reader.ReadImageInformation()
@@ -74,20 +75,31 @@ def read_voxels(reader: sitk.ImageFileReader, suffix: str) -> sitk.Image:
         return _read_nifti(reader, suffix) if suffix.startswith(".nii") else reader.Execute()
 
 
-def check_layout(header: sitk.Image | sitk.ImageFileReader, what: str) -> None:
+def check_layout(header: sitk.Image | sitk.ImageFileReader, what: str, may_be_colour: bool = False) -> None:
     """Refuse an image that is not one 3D volume, or the layers of one segmentation, within the size limit."""
-    import SimpleITK as sitk
-
-    is_image = isinstance(header, sitk.Image)
-    components = header.GetNumberOfComponentsPerPixel() if is_image else header.GetNumberOfComponents()
+    components = _components(header)
     if header.GetDimension() != 3:
         raise InputError(f"The {what} is {header.GetDimension()}D; give one 3D volume.")
-    if components > 1 and not header.HasMetaDataKey("Segment0_ID"):
+    if components > 1 and not (may_be_colour or header.HasMetaDataKey("Segment0_ID")):
         raise InputError(
             f"The {what} has {components} values in each voxel, as a colour image or a 4D series does; "
             "give one greyscale 3D volume."
         )
     check_size(header.GetSize(), what, components)
+
+
+def is_colour(header: sitk.Image | sitk.ImageFileReader) -> bool:
+    """RGB or RGBA, and not the layers of a segmentation or the frames of one of Slicer's sequences."""
+    kind = header.GetMetaData("NRRD_kinds[pixel]") if header.HasMetaDataKey("NRRD_kinds[pixel]") else ""
+    is_list = kind == "list" or any(
+        key.startswith(("Segment0", "MultiVolume", "axis ")) for key in header.GetMetaDataKeys()
+    )
+    return header.GetDimension() == 3 and _components(header) in (3, 4) and not is_list
+
+
+def _components(header: sitk.Image | sitk.ImageFileReader) -> int:
+    is_image = hasattr(header, "GetNumberOfComponentsPerPixel")
+    return int(header.GetNumberOfComponentsPerPixel() if is_image else header.GetNumberOfComponents())
 
 
 def check_size(size: Sequence[int], what: str, layers: int = 1) -> None:

@@ -24,8 +24,7 @@ _SCHEMA = (
 
 def read_points(path: FilePath, what: str, space: str | None = None) -> Points:
     """`space` is used only for a file that does not state its own: RAS against LPS is never guessed."""
-    if space not in (None, *SPACES):
-        raise InputError(f"The point space cannot be {space!r}; choose ras or lps.")
+    check_space(space)
     suffix = suffix_among(readable(path, what), SUFFIXES)
     if not suffix:
         raise InputError(f"The {what} is not a point list; give a .mrk.json, .fcsv or .csv file.")
@@ -46,6 +45,11 @@ def read_points(path: FilePath, what: str, space: str | None = None) -> Points:
     names, positions = zip(*rows, strict=True)
     build = Points.from_ras if (stated or space) == "ras" else Points.from_lps
     return build(positions, names if any(names) else ())
+
+
+def check_space(space: str | None) -> None:
+    if space not in (None, *SPACES):
+        raise InputError(f"The point space cannot be {space!r}; choose ras or lps.")
 
 
 def write_points(path: Path, points: Points) -> None:

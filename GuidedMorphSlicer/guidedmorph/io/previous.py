@@ -15,8 +15,10 @@ from guidedmorph.geometry.transform import Registration
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.io import folder
 from guidedmorph.io.files import FilePath
+from guidedmorph.io.fusions import load_fusion
 from guidedmorph.io.results import load_registration
 from guidedmorph.settings import Settings
+from guidedmorph.targets.types import Fusion
 
 
 @runtime_checkable
@@ -40,13 +42,16 @@ class Previous:
     pairs_ras: Array  # its driving points, (N, 2, 3)
     driven_by: tuple[str, ...]
     scan_checksums: dict[str, int]
+    fusion: Fusion | None
+
+    def is_of(self, side: str, scan: Volume) -> bool:
+        """Phases of one series share a grid, so the values are compared too where the result recorded them."""
+        transform = self.registration.forward if side == "fixed" else self.registration.inverse
+        return scan.grid.matches(transform.grid) and self.scan_checksums.get(side) in (None, scan_checksum(scan))
 
     def check_scans(self, fixed: Volume, moving: Volume) -> None:
-        """Phases of one series share a grid, so the values are compared too where the result recorded them."""
-        transforms = self.registration.forward, self.registration.inverse
-        for side, scan, transform in zip(("fixed", "moving"), (fixed, moving), transforms, strict=True):
-            checksum = self.scan_checksums.get(side)
-            if not scan.grid.matches(transform.grid) or checksum not in (None, scan_checksum(scan)):
+        for side, scan in (("fixed", fixed), ("moving", moving)):
+            if not self.is_of(side, scan):
                 raise InputError(
                     f"The previous result belongs to another {side} scan; "
                     "give the two scans that it was made from, in the same order."
@@ -63,11 +68,13 @@ class Previous:
 
 def read_previous(source: PreviousSource) -> Previous:
     report: dict[str, Any]
+    fusion = getattr(source, "fusion", None)
     if isinstance(source, Registration):
         registration, report = source, {}
     elif isinstance(source, str | os.PathLike):
         report = folder.read_pair_report(Path(source))
         registration = load_registration(Path(source, folder.REGISTRATION))
+        fusion = load_fusion(Path(source, folder.FUSION)) if folder.FUSION in report["files"] else None
     elif isinstance(source, Reported):
         registration, report = source.registration, source.report
     else:
@@ -81,6 +88,7 @@ def read_previous(source: PreviousSource) -> Previous:
             np.array([(row["fixed_ras"], row["moving_ras"]) for row in rows], float).reshape(len(rows), 2, 3),
             tuple(map(str, report.get("driven_by", ()))),
             dict(report.get("scan_checksums", {})),
+            fusion,
         )
     except (AttributeError, KeyError, TypeError, ValueError):
         raise InputError("The previous result's report is damaged; copy it again, or register anew.") from None

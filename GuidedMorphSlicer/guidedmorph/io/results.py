@@ -2,7 +2,8 @@
 
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -23,14 +24,20 @@ def save_registration(path: FilePath, registration: Registration) -> None:
 
 
 def load_registration(path: FilePath) -> Registration:
+    with stored_arrays(path, FORMAT_VERSION, "result file") as arrays:
+        return Registration(_transform("forward", arrays), _transform("inverse", arrays))
+
+
+@contextmanager
+def stored_arrays(path: FilePath, newest_version: int, what: str) -> Iterator[Mapping[str, Array]]:
     try:
-        with readable(path, "result file").open("rb") as file, np.load(file, allow_pickle=False) as arrays:
-            check_format_version(arrays["format_version"].item(), FORMAT_VERSION, "result file")
-            return Registration(_transform("forward", arrays), _transform("inverse", arrays))
+        with readable(path, what).open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            check_format_version(arrays["format_version"].item(), newest_version, what)
+            yield arrays
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, EOFError, zipfile.BadZipFile, zlib.error):
-        raise InputError("The result file is damaged; copy it again, or repeat the registration.") from None
+        raise InputError(f"The {what} is damaged; copy it again, or repeat the registration.") from None
 
 
 def _arrays(side: str, transform: Transform) -> dict[str, Array]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import count, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -65,7 +66,7 @@ def suffix_for(segmentation: Segmentation) -> str:
     return SUFFIX if described or len(segmentation.layers) > 1 else ".nrrd"
 
 
-def write_segmentation(path: Path, segmentation: Segmentation) -> None:
+def write_segmentation(path: Path, segmentation: Segmentation, remarks: Mapping[str, str] = {}) -> None:
     """Any other suffix than .seg.nrrd gives a plain label map, which can hold one layer only."""
     first, *others = segmentation.layers
     if not path.name.endswith(SUFFIX):
@@ -81,4 +82,4 @@ def write_segmentation(path: Path, segmentation: Segmentation) -> None:
         if segment.colour:
             keys[f"Segment{n}_Color"] = " ".join(map(str, segment.colour))
     values = np.stack([layer.values for layer in segmentation.layers], axis=-1) if others else first.values
-    write_nrrd(path, [values], first.grid, kind="list", keys=keys, compress=True)
+    write_nrrd(path, [values], first.grid, kind="list", keys={**keys, **remarks}, compress=True)

@@ -30,17 +30,26 @@ _LESION_COLUMNS: dict[str, tuple[str, ...]] = {
 
 
 def write_lesion_table(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    """The report's `lesions`. Excel needs the byte order mark to read UTF-8; quotes keep a ; inside its cell."""
+    """The report's `lesions`."""
+    table = [{column: _found(row, keys) for column, keys in _LESION_COLUMNS.items()} for row in rows]
+    write_table(path, table, tuple(_LESION_COLUMNS), separator=" ")
+
+
+def write_table(path: Path, rows: Sequence[dict[str, Any]], header: Sequence[str] = (), separator: str = "; ") -> None:
+    """Excel needs the byte order mark to read UTF-8; quotes keep a ; inside its cell. `separator` joins a list."""
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(_LESION_COLUMNS)
-        writer.writerows([_cell(row, keys) for keys in _LESION_COLUMNS.values()] for row in rows)
+        writer.writerow(header or rows[0])
+        writer.writerows([_cell(value, separator) for value in row.values()] for row in rows)
 
 
-def _cell(row: dict[str, Any], keys: tuple[str, ...]) -> object:
-    value: Any = reduce(lambda inner, key: inner and inner[key], keys, row)
+def _found(row: dict[str, Any], keys: tuple[str, ...]) -> Any:
+    return reduce(lambda inner, key: inner and inner[key], keys, row)
+
+
+def _cell(value: Any, separator: str) -> object:
     if isinstance(value, list):
-        value = " ".join(value)
+        value = separator.join(value)
     if isinstance(value, float):
         return round(value, 2) + 0.0
     return as_spreadsheet_text(value) if isinstance(value, str) else value

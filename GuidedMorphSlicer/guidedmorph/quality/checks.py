@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
+from typing import Any
 
 import torch
 
@@ -10,18 +11,19 @@ from guidedmorph.geometry.sampling import CPU
 from guidedmorph.geometry.transform import Registration
 from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.quality import driving
+from guidedmorph.quality.conclusion import conclusion
 from guidedmorph.quality.deformation import inverse_error, jacobian_figures
 from guidedmorph.quality.figures import Figures, figure
+from guidedmorph.quality.gland_fit import GlandFit
 from guidedmorph.quality.match import Match
 from guidedmorph.quality.tre import target_errors
-from guidedmorph.quality.verdict import judge
 from guidedmorph.quality.visit import Visit
 
 
 def measure(
     registration: Registration,
     region: Volume,
-    match: Match,
+    match: Match | GlandFit,
     *,
     fixed_points: Points | None = None,
     moving_points: Points | None = None,
@@ -31,10 +33,14 @@ def measure(
     current: Visit | None = None,
     prior: Visit | None = None,
     device: torch.device = CPU,
+    **more: Any,
 ) -> Figures:
-    """`region` is what drove the fit, on a grid parallel to the fixed scan. A label pair is (fixed, moving, warped)."""
+    """`region` is what drove the fit, on a grid parallel to the fixed scan. A label pair is (fixed, moving, warped).
+
+    `more` are figures that were measured elsewhere.
+    """
     figures: Figures = {
-        "match": {name: value if isinstance(value, bool) else figure(value) for name, value in asdict(match).items()},
+        "gland" if isinstance(match, GlandFit) else "match": {name: _rounded(v) for name, v in asdict(match).items()},
         "jacobian": jacobian_figures(registration.forward, region, device),
         "inverse_error_mm": inverse_error(registration, region),
     }
@@ -54,7 +60,11 @@ def measure(
         figures["lesions"] = lesion_table(registration, current, prior)
     if drive_points:
         figures["drive_points_mm"] = driving.residuals(registration, *drive_points, doubt)
-    verdict, reasons = judge(figures)
-    if drive_points and (reason := driving.unmet(figures["drive_points_mm"])):
-        verdict, reasons = "review" if verdict == "good" else verdict, [*reasons, reason]
-    return {"verdict": verdict, "reasons": reasons} | figures
+    figures |= more
+    return conclusion(figures) | figures
+
+
+def _rounded(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [figure(item) for item in value]
+    return value if isinstance(value, bool) else figure(value)

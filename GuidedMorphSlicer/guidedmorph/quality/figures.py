@@ -24,3 +24,8 @@ def summary(errors_mm: Array) -> Figures | None:
         "rms": figure(np.sqrt(np.mean(errors_mm**2))),
         "worst": figure(errors_mm.max()),
     }
+
+
+def dice(a: Array, b: Array) -> float | None:
+    total = np.count_nonzero(a) + np.count_nonzero(b)
+    return figure(2 * np.count_nonzero(a & b) / total) if total else None

@@ -7,8 +7,6 @@ import math
 
 import numpy as np
 from scipy import ndimage
-from scipy.spatial import ConvexHull
-from scipy.spatial.distance import cdist
 
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
@@ -21,11 +19,11 @@ _MOST_NEGATIVE_SHARE = 0.05
 
 def lesion_masks(lesions: Segmentation) -> dict[Segment, Volume]:
     """Each segment that is not empty, cropped to its box, which makes every measurement quick."""
-    layers = [_cropped(layer) for layer in lesions.layers]
+    layers = [cropped(layer) for layer in lesions.layers]
     masks = {}
     for segment in lesions.segments:
         layer = layers[segment.layer]
-        if layer and (mask := _cropped(Volume(layer.values == segment.value, layer.grid))):
+        if layer and (mask := cropped(Volume(layer.values == segment.value, layer.grid))):
             masks[segment] = mask
     return masks
 
@@ -34,9 +32,18 @@ def volume_mm3(mask: Volume) -> float:
     return float(np.count_nonzero(mask.values) * abs(np.linalg.det(mask.grid.ijk_to_ras)))
 
 
+def centre_ras(mask: Volume) -> Array:
+    inside = mask.values != 0
+    counts = inside.sum((0, 1)), inside.sum((0, 2)), inside.sum((1, 2))
+    return mask.grid.to_ras([np.average(np.arange(len(along)), weights=along) for along in counts])
+
+
 def longest_diameter_mm(mask: Volume) -> float:
     """Between voxel centres, in any direction; at least the diameter of a ball of that volume, as every shape's is."""
-    box = _cropped(mask)
+    from scipy.spatial import ConvexHull  # takes a fifth of a second to load
+    from scipy.spatial.distance import cdist
+
+    box = cropped(mask)
     if not box:
         return 0.0
     inside = box.values != 0
@@ -134,12 +141,16 @@ def _percent_above(signal: float, reference: float, reference_values: Array) -> 
     return float(100 * (signal / reference - 1))
 
 
-def _cropped(volume: Volume) -> Volume | None:
-    """The box of the non-zero voxels, if there are any."""
-    slices = np.flatnonzero(volume.values.any((1, 2)))
+def box_of(values: Array) -> tuple[slice, ...] | None:
+    """Of the non-zero voxels, if there are any."""
+    slices = np.flatnonzero(values.any((1, 2)))
     if not len(slices):
         return None
-    plane = np.asarray(volume.values[slices[0] : slices[-1] + 1].any(0))
+    plane = np.asarray(values[slices[0] : slices[-1] + 1].any(0))
     used = slices, np.flatnonzero(plane.any(1)), np.flatnonzero(plane.any(0))
-    values = volume.values[tuple(slice(along[0], along[-1] + 1) for along in used)]
-    return Volume(values, volume.grid.parallel([along[0] for along in used[::-1]], values.shape[::-1]))
+    return tuple(slice(along[0], along[-1] + 1) for along in used)
+
+
+def cropped(volume: Volume) -> Volume | None:
+    box = box_of(volume.values)
+    return Volume(volume.values[box], volume.grid.block(box)) if box else None

@@ -12,7 +12,7 @@ from guidedmorph.geometry.lookup import warp_nearest
 from guidedmorph.geometry.sampling import CPU, unmoved
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
-from guidedmorph.quality.figures import Figures, figure
+from guidedmorph.quality.figures import Figures, dice, figure
 
 _SURFACE_SAMPLES = 20_000
 
@@ -37,7 +37,7 @@ def overlaps(
             return None
         first, second = fixed.layers[a.layer], others.layers[b.layer]
         return {
-            "dice": _dice(on_grid(first) == a.value, on_grid(second) == b.value),
+            "dice": dice(on_grid(first) == a.value, on_grid(second) == b.value),
             "hd95_mm": _hd95_mm(outline(first, a.value), outline(second, b.value)),
         }
 
@@ -79,11 +79,6 @@ def _sole(segments: list[Segment], key: Callable[[Segment], Hashable]) -> dict[H
     for segment in segments:
         groups.setdefault(key(segment), []).append(segment)
     return {found: group[0] for found, group in groups.items() if len(group) == 1}
-
-
-def _dice(a: Array, b: Array) -> float | None:
-    total = np.count_nonzero(a) + np.count_nonzero(b)
-    return figure(2 * np.count_nonzero(a & b) / total) if total else None
 
 
 def _surface(layer: Volume) -> tuple[Array, Array]:

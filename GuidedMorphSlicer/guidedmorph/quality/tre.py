@@ -46,6 +46,7 @@ def target_errors(registration: Registration, fixed: Points, moving: Points) -> 
     return {
         "before": summary(before[used]),
         "after": summary(after[used]),
+        "after_by_axis": {axis: summary(np.abs(found.after_ras[used, n])) for n, axis in enumerate("ras")},
         "used": int(used.sum()),
         "points": [
             {"number": row + 1, "before": figure(before[row]), "after": figure(after[row]), "outside": scan or None}

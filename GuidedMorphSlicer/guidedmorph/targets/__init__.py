@@ -1,0 +1,1 @@
+"""Biopsy targets on the ultrasound, with their margins. Only `carrying` imports torch."""
