@@ -14,6 +14,7 @@ _BLUR_MM = 0.6
 _FINE = Bumps(0.12, 0.4, 0.5)
 _REACH_MM = (2.5, 1.2)  # how far each ray looks, first and last
 _ROUNDS = 12
+_SLACK_MM = 2.0  # how far from a click the outline may pass
 _RAY_WEIGHT = 0.25  # neighbouring rays see the same tissue, so each counts as less than one observation
 _EDGE_LOG_ODDS = 2.0  # at most: the brightest reflector pulls no harder than a plain edge
 
@@ -38,7 +39,15 @@ def follow_edges(shape: Shape, clicks_ras: Array, scan: Volume, view: Volume) ->
             votes[:_RAYS] = belief @ _OFFSETS_MM / belief.sum(1) / radii_mm
             weights = linalg.cho_solve(factor, votes)
             change_mm = covariance[:_RAYS] @ weights * radii_mm
-    return shape.plus(_FINE, sites, weights)
+    return _held_to_clicks(shape.plus(_FINE, sites, weights), clicks_ras)
+
+
+def _held_to_clicks(shape: Shape, clicks_ras: Array) -> Shape:
+    """Many rays can outvote a click, but one that corrects the proposal must have the last word."""
+    misses, sites = shape.level(clicks_ras), shape.polar(clicks_ras)[1]
+    slack = _SLACK_MM / np.linalg.norm(clicks_ras - shape.centre_ras, axis=1)
+    covariance = _FINE.covariance(sites, sites) + np.diag((slack / 4) ** 2)
+    return shape.plus(_FINE, sites, np.linalg.solve(covariance, misses - np.clip(misses, -slack, slack)))
 
 
 def _profiles(shape: Shape, surface_ras: Array, scan: Volume, view: Volume) -> Array:

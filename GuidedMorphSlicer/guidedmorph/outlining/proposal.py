@@ -11,7 +11,7 @@ from guidedmorph.outlining.edges import follow_edges
 from guidedmorph.outlining.shape import Shape, even_directions, fit_shape, patient_axes
 
 _AT_EDGE_MM = 3.0
-_WILD_COST, _WILD_COST_PER_CLICK = 6.0, 1.0
+_WILD_COST, _WILD_COST_PER_CLICK = 24.0, 1.5
 _LATITUDES = 49
 _LEVEL_MM = 1.0
 

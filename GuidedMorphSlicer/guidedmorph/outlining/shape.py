@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg, optimize
 
 from guidedmorph.geometry.grid import Grid
@@ -22,7 +23,8 @@ _TAPER, _BROAD_BACK = 0.1, 0.2
 _CENTRE_SD, _SIZE_SD, _PROPORTION_SD = 0.1, 0.3, 0.15  # as shares of the radius
 _SHEAR_SD = np.array([0.04, 0.04, 0.12])  # R with A, R with S, A with S: a gland leans in the sagittal plane
 _TANGENT_MM, _SLOPE_SD = 6.0, 0.1  # how far, and how closely, the surface lies square to the axis at an extreme
-_EXTREMES_CREDIT = 25.0  # the added cost at which clicks are taken as scattered
+_PAST_MM, _CAP_ROUNDS = 1.0, 3  # a shape that reaches further past an extreme is fitted again
+_SYMMETRIC_CREDIT, _LOPSIDED_CREDIT = 50.0, 15.0  # the added cost at which clicks are taken as scattered
 
 
 @dataclass(frozen=True)
@@ -96,11 +98,39 @@ def fit_shape(clicks_ras: Array, used: Array, axes_ras: Array) -> tuple[Shape, f
     """
     scattered, misfit = _fit(clicks_ras, used, axes_ras, extremes=False)
     frames = [axes_ras] if np.allclose(axes_ras, np.eye(3), atol=0.02) else [axes_ras, np.eye(3)]
-    shape, cost = min((_fit(clicks_ras, used, frame, extremes=True) for frame in frames), key=lambda fit: fit[1])
-    return shape if cost < misfit + _EXTREMES_CREDIT else scattered, misfit
+    fits = [(*_fit(clicks_ras, used, frame, extremes=True), frame) for frame in frames]
+    shape, cost, frame = min(fits, key=lambda fit: fit[1])
+    if cost > misfit + (_SYMMETRIC_CREDIT if _is_symmetric(clicks_ras @ frame) else _LOPSIDED_CREDIT):
+        return scattered, misfit
+    caps_ras = np.empty((0, 3))
+    for _ in range(_CAP_ROUNDS):
+        if not len(more_ras := _caps(shape, clicks_ras, used, frame)):
+            break
+        caps_ras = np.concatenate([caps_ras, more_ras])
+        shape, _ = _fit(clicks_ras, used, frame, extremes=True, caps_ras=caps_ras)
+    return shape, misfit
 
 
-def _fit(clicks_ras: Array, used: Array, axes_ras: Array, extremes: bool) -> tuple[Shape, float]:
+def _is_symmetric(along_mm: Array) -> bool:
+    """As a gland's extremes are: left faces right, and the apex is near the midline."""
+    left, right, apex = along_mm[[along_mm[:, 0].argmin(), along_mm[:, 0].argmax(), along_mm[:, 2].argmin()]]
+    width_mm, *askew_mm = right - left
+    return bool(np.hypot(*askew_mm) < 0.4 * width_mm and abs(apex[0] - (left[0] + right[0]) / 2) < 0.2 * width_mm)
+
+
+def _caps(shape: Shape, clicks_ras: Array, used: Array, axes_ras: Array) -> Array:
+    """Where the shape bulges past an extreme, the point under the bulge that is level with that extreme."""
+    surface_ras, caps_ras = shape.surface_ras(even_directions(500)), []
+    for outward in (*axes_ras.T, *-axes_ras.T):
+        top_ras, click = surface_ras[(surface_ras @ outward).argmax()], (clicks_ras @ outward).argmax()
+        if used[click] and (past_mm := (top_ras - clicks_ras[click]) @ outward) > _PAST_MM:
+            caps_ras.append(top_ras - past_mm * outward)
+    return np.array(caps_ras)
+
+
+def _fit(
+    clicks_ras: Array, used: Array, axes_ras: Array, extremes: bool, caps_ras: ArrayLike = ()
+) -> tuple[Shape, float]:
     """The ellipsoid is found by least squares, with the bumps solved exactly for each one that is tried."""
     along_mm = clicks_ras @ axes_ras
     tangents = [
@@ -109,12 +139,13 @@ def _fit(clicks_ras: Array, used: Array, axes_ras: Array, extremes: bool) -> tup
         for click in (along_mm[:, axis].argmin(), along_mm[:, axis].argmax())
         if extremes and across != axis and used[click]
     ]
-    points_ras = np.concatenate([clicks_ras[used], *tangents])
+    on_surface_ras = np.concatenate([clicks_ras[used], np.reshape(caps_ras, (-1, 3))])
+    points_ras = np.concatenate([on_surface_ras, *tangents])
     # The level is zero at a click, and the same at both ends of a tangent.
-    observe = linalg.block_diag(np.eye(used.sum()), *[[[1, -1]]] * len(tangents))
+    observe = linalg.block_diag(np.eye(len(on_surface_ras)), *[[[1, -1]]] * len(tangents))
     middle_ras = axes_ras @ (along_mm.min(0) + along_mm.max(0)) / 2
     radius_mm = np.linalg.norm(clicks_ras - middle_ras, axis=1).mean()
-    noise = np.repeat([CLICK_SD_MM, 2 * _TANGENT_MM * _SLOPE_SD], [used.sum(), len(tangents)]) / radius_mm
+    noise = np.repeat([CLICK_SD_MM, 2 * _TANGENT_MM * _SLOPE_SD], [len(on_surface_ras), len(tangents)]) / radius_mm
 
     def solve(deviations: Array) -> tuple[Shape, Array]:
         shift, size, proportions, (ra, rs, sagittal) = (
