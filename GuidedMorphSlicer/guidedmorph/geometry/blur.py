@@ -20,12 +20,9 @@ class Blur:
         whole = device.type != "cpu" or np.prod(source.shape) < _SMALL_VOXELS
         self._shape = target.shape
         self._used, self._blocks = [], []
-        for offsets, voxel_mm in zip(offsets_from(source, target), source.spacing_mm[::-1], strict=True):
-            exponent = -0.5 * (offsets / max(sigma_mm / voxel_mm, 0.3)) ** 2
-            weights = np.exp(exponent - exponent.max(1, keepdims=True))
-            weights[weights < 1e-4] = 0
+        for weights in gaussians(source, target, sigma_mm):
             self._used.append(_band(weights))
-            weights = weights[:, self._used[-1]] / weights.sum(1, keepdims=True)
+            weights = weights[:, self._used[-1]]
             parts = np.array_split(weights, 1 if whole else -(len(weights) // -_ROWS_AT_ONCE))
             self._blocks.append([(_band(part), tensor(part[:, _band(part)], device)) for part in parts])
 
@@ -38,6 +35,17 @@ class Blur:
                 out.copy_(along_axis(values.narrow(axis, band.start, band.stop - band.start), matrix, axis))
             values = blurred
         return values
+
+
+def gaussians(source: Grid, target: Grid, sigma_mm: float) -> list[Array]:
+    """The blur's matrix for each array axis."""
+    matrices = []
+    for offsets, voxel_mm in zip(offsets_from(source, target), source.spacing_mm[::-1], strict=True):
+        exponent = -0.5 * (offsets / max(sigma_mm / voxel_mm, 0.3)) ** 2
+        weights = np.exp(exponent - exponent.max(1, keepdims=True))
+        weights[weights < 1e-4] = 0
+        matrices.append(weights / weights.sum(1, keepdims=True))
+    return matrices
 
 
 def _band(weights: Array) -> slice:

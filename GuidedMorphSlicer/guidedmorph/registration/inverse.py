@@ -11,11 +11,25 @@ from guidedmorph.geometry.sampling import sample
 from guidedmorph.geometry.separable import along, tensor
 from guidedmorph.geometry.space import Array, apply_matrix
 from guidedmorph.geometry.spline import ZERO_LAYERS
+from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.registration.field import Field, cofactors, interpolating, jacobians, knot_places
+from guidedmorph.registration.unfold import faded, unfolded
 
 _CHEAP_KNOTS = 10_000
 _ROUGH_STEPS, _EXACT_STEPS = 30, 8
 _ROUGH_MISS, _EXACT_MISS = 0.02, 0.001  # in knot spacings
+
+
+def both_ways(affine_ras: Array, field: Field | None, fixed: Grid, moving: Grid) -> Registration:
+    """The field, faded out and free of folds, with its inverse."""
+    back = None
+    if field:
+        field = unfolded(faded(field, fixed))
+        back = unfolded(faded(inverse_field(field, affine_ras, moving), moving))
+    return Registration(
+        Transform(affine_ras, field.in_ras() if field else None, fixed),
+        Transform(np.linalg.inv(affine_ras), back.in_ras() if back else None, moving),
+    )
 
 
 def inverse_field(field: Field, affine_ras: Array, moving: Grid) -> Field:

@@ -1,12 +1,12 @@
 """start -> affine -> stage 1 -> stage 2 -> one field without folds, and its inverse."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from guidedmorph.geometry.space import Array
-from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.presets import PRESETS
 from guidedmorph.progress import Steps
@@ -15,14 +15,14 @@ from guidedmorph.registration.comparison import Comparison
 from guidedmorph.registration.contrast import InvertedContrast
 from guidedmorph.registration.correction import corrected, is_local
 from guidedmorph.registration.device import choose_device
+from guidedmorph.registration.field import Field
 from guidedmorph.registration.guidance import Guidance, user_guidance
-from guidedmorph.registration.inverse import inverse_field
+from guidedmorph.registration.inverse import both_ways
 from guidedmorph.registration.pair import Pair, Solution
 from guidedmorph.registration.points import PointTerm
 from guidedmorph.registration.similarity import is_as_good
 from guidedmorph.registration.stages import Stages
 from guidedmorph.registration.start import FINE_MM, fit_affine
-from guidedmorph.registration.unfold import faded, unfolded
 from guidedmorph.settings import Settings
 
 _SURELY_ALIKE = 0.85  # a correlation that inverted contrast never reaches
@@ -31,6 +31,10 @@ _SURELY_ALIKE = 0.85  # a correlation that inverted contrast never reaches
 @torch.inference_mode()
 def solve(pair: Pair, settings: Settings, steps: Steps) -> Solution:
     device, preset = choose_device(settings.device), PRESETS[settings.preset]
+    if preset.fits_outlines:
+        from guidedmorph.registration.gland.solving import solve_outlines  # it loads SciPy
+
+        return solve_outlines(pair, settings, steps, device)
     with steps("mask"):
         comparison = Comparison(pair, preset.finds_breast, device)
         guidance = user_guidance(pair, comparison, settings)
@@ -42,13 +46,11 @@ def solve(pair: Pair, settings: Settings, steps: Steps) -> Solution:
         comparison.narrow(affine_ras)
         stages = _deform(pair, comparison, affine_ras, guidance, settings, steps) if settings.runs("stage1") else None
 
-    field = back = None
     region = stages.region if stages else comparison.region(comparison.voxel_mm(FINE_MM))
-    if stages:
-        with steps("inverse"):
-            field = unfolded(faded(stages.field, pair.fixed.grid))
-            back = unfolded(faded(inverse_field(field, affine_ras, pair.moving.grid), pair.moving.grid))
+    with steps("inverse") if stages else nullcontext():
+        registration = both_ways(affine_ras, stages.field if stages else None, pair.fixed.grid, pair.moving.grid)
     with steps("compare"):
+        field = Field.from_ras(registration.forward.field, device) if registration.forward.field else None
         judge = Judge(comparison, region, JUDGED_AT_MM[settings.stop_after])
         inverted = stages.inverted if stages else None
         found = judge.agreement(affine_ras, field, inverted, finds_changes=not preset.is_one_sitting)
@@ -56,12 +58,8 @@ def solve(pair: Pair, settings: Settings, steps: Steps) -> Solution:
         is_guessed = pair.initial_ras is None and not pair.drive_points
         if preset.is_one_sitting and is_guessed and is_as_good(1 - before, 1 - after):
             # The patient lay still, and resampling would only blur the phase.
-            affine_ras, field, back = np.eye(4), None, None
-            found = judge.agreement(affine_ras, None, None, finds_changes=False)
-    registration = Registration(
-        Transform(affine_ras, field.in_ras() if field else None, pair.fixed.grid),
-        Transform(np.linalg.inv(affine_ras), back.in_ras() if back else None, pair.moving.grid),
-    )
+            registration = both_ways(np.eye(4), None, pair.fixed.grid, pair.moving.grid)
+            found = judge.agreement(np.eye(4), None, None, finds_changes=False)
     fitted = Volume((region.weight.values > 0.5).cpu().numpy(), region.weight.grid)
     return Solution(registration, fitted, found.match, str(device), found.unmatched, found.doubt)
 

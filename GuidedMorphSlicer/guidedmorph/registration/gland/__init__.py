@@ -1,0 +1,1 @@
+"""Registration of a gland from its two outlines, starting at `solving.py`."""

@@ -1,0 +1,62 @@
+"""The start, and the rigid and affine fits of two outlines. A matrix takes a fixed point to a moving point."""
+
+from itertools import permutations, product
+
+import numpy as np
+import torch
+
+from guidedmorph.geometry.space import Array, translation
+from guidedmorph.registration.affine import AffineFit, Model
+from guidedmorph.registration.dice import MultiscaleDice
+from guidedmorph.registration.gland.outline import Outline
+from guidedmorph.registration.scan import Image
+from guidedmorph.registration.similarity import ImageTerm
+
+_FITTED_SIGMAS_MM = (4.0, 2.0)
+_JUDGED_MM = 2.5
+_SIGNED = [np.eye(3)[list(order)] * signs for order in permutations(range(3)) for signs in product((1, -1), repeat=3)]
+_QUARTER_TURNS = [matrix for matrix in _SIGNED[1:] if np.linalg.det(matrix) > 0]
+
+
+class Pose:
+    """Fits the smoothed masks, coarse to fine, where both scans show them."""
+
+    def __init__(self, fixed: Outline, moving: Outline) -> None:
+        self._centres_ras = [outline.interior_ras().mean(0) for outline in (fixed, moving)]
+        self._axes_ras = fixed.grid.axes_ras
+        masks = fixed.soft(), moving.soft()
+
+        def term(voxel_mm: float, sigma_mm: float) -> ImageTerm:
+            a, b = (mask.blurred(mask.grid.coarsened(voxel_mm * fixed.scale), sigma_mm * fixed.scale) for mask in masks)
+            # Beyond its grid the moving mask is empty, which is not the same as unknown.
+            return ImageTerm(a, _widened(b), torch.ones_like(a.values))
+
+        self._fits = [AffineFit(term(1 + sigma / 2, sigma)) for sigma in _FITTED_SIGMAS_MM]
+        self._judged = term(_JUDGED_MM, _JUDGED_MM / 2)
+        self._dice = MultiscaleDice(self._judged.fixed.grid, fixed.inside.device)
+
+    def centred(self, turn: Array) -> Array:
+        """Turns by this 3x3 matrix, and takes one centre to the other."""
+        matrix = np.eye(4)
+        matrix[:3, :3] = turn
+        return translation(self._centres_ras[1]) @ matrix @ translation(-self._centres_ras[0])
+
+    def refined(self, start_ras: Array, model: Model) -> Array:
+        for fit in self._fits:
+            start_ras = fit.refined(start_ras, 6, model)
+        return start_ras
+
+    def dice(self, matrix_ras: Array) -> float:
+        warped, weight = self._judged.warped(*self._judged.reading(matrix_ras))
+        return float(self._dice(self._judged.fixed.values * weight, warped * weight))
+
+    def turned(self, start_ras: Array) -> Array:
+        """The best of the starts that mistake one of the ultrasound's axes for another, or for its reverse."""
+        turns = (self._axes_ras @ turn @ np.linalg.inv(self._axes_ras) for turn in _QUARTER_TURNS)
+        starts = sorted((self.centred(start_ras[:3, :3] @ turn) for turn in turns), key=self.dice)[-4:]
+        return max((self._fits[0].refined(start, 6, "rigid") for start in starts), key=self.dice)
+
+
+def _widened(mask: Image) -> Image:
+    wider = mask.grid.parallel([-6] * 3, mask.grid.size + 12)
+    return Image(mask.on_parallel(wider), wider, mask.known_share().on_parallel(wider))
