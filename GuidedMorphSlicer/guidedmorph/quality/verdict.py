@@ -27,13 +27,19 @@ MOST_MEAN_TRE_MM = Limits(review=5.0, failed=15.0)
 MOST_TRE_GROWTH_MM = Limits(review=1.0)
 MOST_LESION_CHANGE_PERCENT = Limits(review=10.0)
 MOST_LESION_CHANGE_WITH_SURROUNDINGS_PERCENT = Limits(review=25.0)
+MOST_GLAND_VOLUME_RATIO = Limits(review=1.25, failed=1.7)
+MOST_GLAND_STRETCH = Limits(review=1.25, failed=1.6)
+MOST_GLAND_MISFIT_MM = Limits(review=3.0, failed=6.0)
+MOST_GLAND_TURN_DEGREES = Limits(review=35.0)
+LEAST_GLAND_VISIBLE = Limits(review=0.85, failed=0.4)
 
 Finding = tuple[str, str]
 
 
 def judge(figures: Figures) -> tuple[str, list[str]]:
     """The worst verdict that any figure earns, and a sentence for each finding, worst first. `good` has none."""
-    findings = [*_match(figures["match"]), *_deformation(figures), *_landmarks(figures.get("tre_mm"))]
+    findings = list(_gland(figures["gland"]) if "gland" in figures else _match(figures["match"]))
+    findings += [*_deformation(figures), *_landmarks(figures.get("tre_mm"))]
     findings += _lesions(figures.get("lesions", []))
     findings = sorted((found for found in findings if found[0] != "good"), key=lambda found: -VERDICTS.index(found[0]))
     return (findings[0][0] if findings else "good"), [reason for _, reason in findings]
@@ -80,6 +86,48 @@ def _match(match: Figures) -> Iterator[Finding]:
     yield (
         _at_least(overlap, LEAST_OVERLAP),
         f"The scans share only {overlap:.0%} of the smaller one's region; trust the result only where both scans are.",
+    )
+
+
+def _gland(gland: Figures) -> Iterator[Finding]:
+    fixed_ml, moving_ml, visible = gland["fixed_ml"], gland["moving_ml"], gland["visible_share"]
+    # An outline may stop at the edge of the view, or be continued past it.
+    expected_ml = min(max(fixed_ml, visible * moving_ml), moving_ml)
+    volumes = _at_most(max(fixed_ml, expected_ml) / max(min(fixed_ml, expected_ml), 1e-6), MOST_GLAND_VOLUME_RATIO)
+    yield (
+        volumes,
+        f"The gland is {fixed_ml:.0f} ml on the ultrasound and {moving_ml:.0f} ml on the MRI; "
+        "check both outlines, and the ultrasound's spacing.",
+    )
+    if gland["rigid_misfit_mm"] is None or None in gland["stretch"]:
+        yield "failed", "The scans show too little of both outlines to compare them; check that each lies on its scan."
+        return
+    axis, stretch = max(enumerate(gland["stretch"]), key=lambda item: max(item[1], 1 / max(item[1], 1e-6)))
+    if volumes != "failed":
+        yield (
+            _at_most(max(stretch, 1 / max(stretch, 1e-6)), MOST_GLAND_STRETCH),
+            f"Along the ultrasound's {('first', 'second', 'third')[axis]} axis the gland is {stretch:.0%} of its size "
+            "on the MRI; check the ultrasound's spacing and orientation, and the outlines' ends.",
+        )
+        yield (
+            _at_most(gland["rigid_misfit_mm"], MOST_GLAND_MISFIT_MM),
+            f"The outlines differ in shape by {gland['rigid_misfit_mm']:.1f} mm, which is more than a probe explains; "
+            "check them, the patient and the ultrasound's orientation.",
+        )
+    if gland["is_reoriented"]:
+        yield (
+            "review",
+            "The outlines fit far better with the ultrasound turned or flipped, so its orientation is probably wrong; "
+            "correct it and register again, since outlines cannot tell left from right.",
+        )
+    else:
+        yield (
+            _at_most(gland["turn_degrees"], MOST_GLAND_TURN_DEGREES),
+            f"The gland had to turn by {gland['turn_degrees']:.0f} degrees; check the ultrasound's orientation.",
+        )
+    yield (
+        _at_least(visible, LEAST_GLAND_VISIBLE),
+        f"The ultrasound shows only {visible:.0%} of the gland; trust the result only inside its view.",
     )
 
 

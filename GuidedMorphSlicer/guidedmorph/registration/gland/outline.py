@@ -27,7 +27,7 @@ class Outline:
     def __init__(self, mask: Volume, shown: Volume, hidden: Volume | None, device: torch.device) -> None:
         """The outline counts inside `shown` and outside `hidden`."""
         block = cropped(mask)
-        self.volume_ml = np.count_nonzero(block.values) * abs(np.linalg.det(mask.grid.ijk_to_ras)) / 1000
+        self.volume_ml = float(np.count_nonzero(block.values) * abs(np.linalg.det(mask.grid.ijk_to_ras)) / 1000)
         self.scale = float(np.cbrt(self.volume_ml / _USUAL_ML))
         voxel_mm = max(min(self.scale, 1.0), block.grid.extent_mm.max() / _MOST_VOXELS)
         self.grid = grid = mask.grid.covering(block.grid.corners_ras, voxel_mm, beyond=_REACH_VOXELS)
