@@ -19,6 +19,7 @@ from guidedmorph.io.previous import PreviousSource
 from guidedmorph.io.results import load_registration
 from guidedmorph.job import read_job
 from guidedmorph.progress import Progress, Steps
+from guidedmorph.quality.conclusion import check_usable
 from guidedmorph.result import Result
 from guidedmorph.settings import Settings
 
@@ -168,6 +169,8 @@ def apply(
         report = folder.read_pair_report(Path(result))
         registration = load_registration(Path(result, folder.REGISTRATION))
         kept += [Path(result, name) for name in folder.listed_files(report)]
+    if "decision" in report:
+        check_usable(report)
     if inverse and report.get("fixed_correction"):
         raise InputError(
             "The ultrasound's geometry was corrected, so the input's coordinates are ambiguous; "

@@ -1,5 +1,7 @@
 """What a user does with a prostate result: move targets, accept or reject it, and export it. No torch is imported."""
 
+from __future__ import annotations
+
 import os
 import tempfile
 from dataclasses import replace
@@ -14,7 +16,7 @@ from guidedmorph.io import folder
 from guidedmorph.io.exports import write_exports
 from guidedmorph.io.files import FilePath, check_writable, writing
 from guidedmorph.prostate.reading import check_target_count
-from guidedmorph.quality.conclusion import conclusion
+from guidedmorph.quality.conclusion import check_usable, conclusion
 from guidedmorph.quality.figures import Figures
 from guidedmorph.result import Result
 from guidedmorph.targets.regions import as_segmentation, target_regions
@@ -61,9 +63,9 @@ def decide(result: Result | FilePath, decision: str) -> Result:
     if decision not in DECISIONS:
         raise InputError(f"The decision cannot be {decision!r}; choose one of {', '.join(DECISIONS)}.")
     result, fusion = _opened(result)
-    if decision == "accepted" and result.verdict == "failed":
-        raise InputError("The registration failed, so it cannot be accepted; correct the outlines and register again.")
     report = result.report | {"decision": decision}
+    if decision == "accepted":
+        check_usable(report)
     if result.folder:
         if folder.read_pair_report(result.folder)["seconds"] != report["seconds"]:
             raise InputError("The result's folder now holds a later result; load the earlier one from its subfolder.")
@@ -77,10 +79,7 @@ def decide(result: Result | FilePath, decision: str) -> Result:
 def export_targets(result: Result | FilePath, out: FilePath) -> list[Path]:
     """Write targets, margins, cores and glands as CSV, STL and .seg.nrrd to the folder `out`, and return the files."""
     result, fusion = _opened(result)
-    if result.verdict == "failed":
-        raise InputError("The registration failed, so it cannot be exported; correct the outlines and register again.")
-    if result.report["decision"] == "rejected":
-        raise InputError("The result was rejected, so it cannot be exported; register again, or accept it after all.")
+    check_usable(result.report)
     place = Path(out)
     check_writable(place, "export folder")
     # Files of an earlier export would pass for this one's, such as the model of a target that has since gone.

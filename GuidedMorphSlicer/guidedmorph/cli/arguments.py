@@ -40,7 +40,8 @@ def parser() -> argparse.ArgumentParser:
         # An abbreviation that works today would break when a similar option is added.
         return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
 
-    demo = command("demo", "register a made-up breast, and draw it before and after")
+    demo = command("demo", "register a made-up breast or prostate, and draw the result")
+    demo.add_argument("--preset", choices=("breast", "prostate"), default="breast", help="default: %(default)s")
     demo.add_argument("--out", metavar="DIR", default="guidedmorph-demo", help="default: %(default)s")
     _add_register_options(command("register", "align each moving scan with the fixed scan"))
     _add_apply_options(command("apply", "carry a volume, segmentation or point list from moving to fixed"))

@@ -69,6 +69,8 @@ def fusion_lines(report: Row) -> list[str]:
             ["  HD95, mm", *(_cell(fit["hd95_mm"], 1) for fit in fits.values())],
         ]
     )
+    if report["verdict"] == "failed":
+        return lines
     ultrasound = "corrected ultrasound" if report["fixed_correction"] else "ultrasound"
     for key, place, title in (("targets", "fixed_ras", ultrasound), ("cores", "moving_ras", "MRI")):
         table = [[f"{key.capitalize()} in the {title}, mm", *"LPS", "Margin", "Round trip", "Volume, %"]]
@@ -79,9 +81,7 @@ def fusion_lines(report: Row) -> list[str]:
         flags = ["", *(", ".join(row["flags"]) for row in report[key])]
         if report[key]:
             lines += [f"{line}  {flag}".rstrip() for line, flag in zip(_aligned(table), flags, strict=True)]
-    if report["verdict"] != "failed":
-        lines.append("Look at the result, then record your decision with guidedmorph accept or guidedmorph reject.")
-    return lines
+    return [*lines, "Look at the result, then record your decision with guidedmorph accept or guidedmorph reject."]
 
 
 def _cell(figure: float | None, digits: int, sign: str = "") -> str:

@@ -99,9 +99,10 @@ def _check_options(given: Options, settings: Settings) -> None:
             raise InputError(f"The setting {name} means nothing for the preset prostate; remove it.")
     scans = {"fixed": "ultrasound", "moving": "MRI"}
     if lacking := [side for side in scans if given.get(f"{side}_mask") is None]:
+        where, options = " or the ".join(scans[s] for s in lacking), " and ".join(f"--{s}-mask" for s in lacking)
         raise InputError(
-            f"The gland is not outlined on the {' or the '.join(scans[side] for side in lacking)}; make an outline with "
-            f"guidedmorph outline or in Segment Editor, and give it as {' and '.join(f'--{s}-mask' for s in lacking)}."
+            f"The gland is not outlined on the {where}; make an outline with "
+            f"guidedmorph outline or in Segment Editor, and give it as {options}."
         )
     if (given.get("fixed_guidance") is None) != (given.get("moving_guidance") is None):
         raise InputError("Structures such as the urethra were given for one scan only; give both scans', or neither.")

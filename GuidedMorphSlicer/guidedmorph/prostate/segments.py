@@ -19,7 +19,7 @@ MAX_SEGMENTS = 50
 LEAST_CONTACT = 0.25  # of a zone's surface; a bladder or a seminal vesicle touches the gland with less
 
 _SMALL_SHARE = 0.05
-_MOST_BULGE_MM = 3.0
+_MOST_BULGE_MM = 6.0
 _WHOLE = re.compile(r"(mri?|t2|us|trus)? ?(whole ?)?(prostate|gland|prostate ?gland|wg)( (mri?|t2|us|trus))?")
 _NEIGHBOUR = re.compile(r"bladder|vesic|rect(um|al)|neurovasc|\b(sv|nvb)\b")
 
@@ -67,7 +67,7 @@ def _chosen(segments: Sequence[Segment], choice: Choice, what: str) -> list[Segm
 def _joined(parts: dict[Segment, Array], grid: Grid, what: str, option: str) -> tuple[Array, list[Segment]]:
     """Start from the segment that is named as the gland, or else the largest, and add what lies snugly against it."""
     names = {segment: re.sub(r"[\W_]+", " ", segment.name or "").strip().casefold() for segment in parts}
-    sizes = {segment: np.count_nonzero(inside) for segment, inside in parts.items()}
+    sizes = {segment: int(np.count_nonzero(inside)) for segment, inside in parts.items()}
     left = sorted((s for s in parts if not _NEIGHBOUR.search(names[s])), key=lambda segment: -sizes[segment])
     named = [segment for segment in left if _WHOLE.fullmatch(names[segment])]
     is_clear = bool(left) and len(named) <= 1
@@ -108,14 +108,13 @@ def _contact(part: Array, gland: Array, grid: Grid) -> float:
 
 def _without_stalk(part: Array, gland: Array, grid: Grid) -> Array:
     """A lesion fills the notch that it left in the gland, but a urethra runs on beyond the apex."""
-    box, kept = _widened(part, 1), np.zeros_like(part)
+    box = _widened(part, 1)
     between = gland.copy()
     for axis in range(3):
         from_end = np.flip(np.logical_or.accumulate(np.flip(gland, axis), axis), axis)
         between |= np.logical_or.accumulate(gland, axis) & from_end
-    near = ndimage.distance_transform_edt(~between[box], sampling=grid.spacing_mm[::-1]) <= _MOST_BULGE_MM
-    kept[box] = part[box] & near
-    return kept
+    beyond_mm = ndimage.distance_transform_edt(~between[box], sampling=grid.spacing_mm[::-1])[part[box]].max()
+    return part if beyond_mm <= _MOST_BULGE_MM else part & between
 
 
 def _widened(inside: Array, voxels: int) -> tuple[slice, ...]:

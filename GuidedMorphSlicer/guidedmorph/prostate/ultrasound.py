@@ -112,8 +112,8 @@ def _grey(source: inputs.ImageSource) -> inputs.ImageSource:
     """Colour, such as Doppler's, becomes its brightness. That does no harm, since only the outlines drive the fit."""
     if not (hasattr(source, "GetNumberOfComponentsPerPixel") and is_colour(source)):
         return source
-    red, green, blue, *_ = layers = layers_of(source)
+    red, green, blue, *_ = layers_of(source)
     if np.array_equal(red.values, green.values) and np.array_equal(red.values, blue.values):
         return red
-    grey = sum(weight * layer.values for weight, layer in zip(_LUMA, layers, strict=False))
+    grey = _LUMA[0] * red.values + _LUMA[1] * green.values + _LUMA[2] * blue.values
     return Volume(np.round(grey).astype(red.values.dtype) if red.values.dtype.kind != "f" else grey, red.grid)
