@@ -3,6 +3,7 @@
 import math
 import platform
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -70,7 +71,8 @@ def run(job: Job, steps: Steps) -> Result:
     if not job.out:
         return Result(registration, warped, labels, _report(job, solution, figures, steps), unmatched, doubt, fusion)
     with folder.replacing_result(job.out) as draft:
-        with steps("write"):
+        with steps("write"), ThreadPoolExecutor(1) as pool:
+            exported = pool.submit(_write_fusion, draft, job.pair.fixed, fusion, figures) if fusion else None
             _write_transforms(draft, registration, device)
             if warped:
                 write_volume(draft / folder.WARPED, warped)
@@ -82,8 +84,8 @@ def run(job: Job, steps: Steps) -> Result:
                 write_nrrd(draft / folder.DOUBT, [doubt.values], doubt.grid, compress=True)
             if "lesions" in figures:
                 write_lesion_table(draft / folder.LESIONS, figures["lesions"])
-            if fusion:
-                _write_fusion(draft, job.pair.fixed, fusion, figures)
+            if exported:
+                exported.result()
         report = _report(job, solution, figures, steps)
         report["files"] = [name for name in job.files if name == folder.REPORT or (draft / name).exists()]
         editable = {*job.label_files, folder.UNMATCHED, folder.LESIONS, *filter(folder.is_export, job.files)}

@@ -9,7 +9,7 @@ from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Volume
 
-_CELLS_ACROSS = 30
+_CELLS_ACROSS = 24
 _CROSSINGS_AT_ONCE = 2_000_000
 _OFF_LATTICE = np.array([1.234567e-5, 2.718281e-5, 0])  # so that no ray meets an edge or a corner exactly
 
@@ -47,9 +47,8 @@ def surface_ras(mask: Volume) -> Array:
             found[is_mirrored] = found[is_mirrored, ::-1]
             triangles.append(found)
     # Term by term, so that a corner which several triangles share comes out the same to the last bit.
-    k, j, i = np.moveaxis(np.concatenate(triangles), -1, 0)[..., None]
-    along_i, along_j, along_k, origin = grid.ijk_to_ras[:3].T
-    return i * along_i + j * along_j + k * along_k + origin
+    k, j, i = np.moveaxis(np.concatenate(triangles), -1, 0)
+    return np.stack([i * row[0] + j * row[1] + k * row[2] + row[3] for row in grid.ijk_to_ras[:3]], axis=-1)
 
 
 def is_closed(triangles: Array) -> bool:

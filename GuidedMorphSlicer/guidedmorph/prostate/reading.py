@@ -32,13 +32,12 @@ Options = dict[str, Any]
 
 _SAME_LESION_MM = 2.0
 _UNUSED = {
-    "moving_exclusion": "only the ultrasound has shadows to exclude, so leave it out",
     "fixed_lesions": "give the MRI's lesions as --targets",
     "moving_lesions": "give the MRI's lesions as --targets",
     "fixed_baseline": "leave it out",
     "moving_baseline": "leave it out",
 }
-_UNUSED_SETTINGS = ("similarity", "frangi_percentile")
+_UNUSED_SETTINGS = ("similarity", "guidance", "guidance_weight", "frangi_percentile")
 
 
 def read_biopsy(

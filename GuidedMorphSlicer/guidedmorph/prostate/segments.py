@@ -20,6 +20,7 @@ LEAST_CONTACT = 0.25  # of a zone's surface; a bladder or a seminal vesicle touc
 
 _SMALL_SHARE = 0.05
 _MOST_BULGE_MM = 6.0
+_MOST_STALK_MM2 = 80.0
 _WHOLE = re.compile(r"(mri?|t2|us|trus)? ?(whole ?)?(prostate|gland|prostate ?gland|wg)( (mri?|t2|us|trus))?")
 _NEIGHBOUR = re.compile(r"bladder|vesic|rect(um|al)|neurovasc|\b(sv|nvb)\b")
 
@@ -81,7 +82,7 @@ def _joined(parts: dict[Segment, Array], grid: Grid, what: str, option: str) -> 
         while snug := next((s for s in left if _contact(parts[s], gland, grid) >= LEAST_CONTACT), None):
             left.remove(snug)
             used.append(snug)
-            gland |= parts[snug] if sizes[snug] > small else _without_stalk(parts[snug], gland, grid)
+            gland |= _without_stalk(parts[snug], gland, grid) if sizes[snug] <= 3 * small else parts[snug]
         is_clear &= bool(named) or all(sizes[segment] <= small for segment in left)
     if not is_clear:
         voxel_ml = grid.spacing_mm.prod() / 1000
@@ -114,7 +115,9 @@ def _without_stalk(part: Array, gland: Array, grid: Grid) -> Array:
         from_end = np.flip(np.logical_or.accumulate(np.flip(gland, axis), axis), axis)
         between |= np.logical_or.accumulate(gland, axis) & from_end
     beyond_mm = ndimage.distance_transform_edt(~between[box], sampling=grid.spacing_mm[::-1])[part[box]].max()
-    return part if beyond_mm <= _MOST_BULGE_MM else part & between
+    beyond_mm3 = np.count_nonzero(part & ~between) * grid.spacing_mm.prod()
+    is_stalk = beyond_mm > _MOST_BULGE_MM and beyond_mm3 / beyond_mm < _MOST_STALK_MM2
+    return part & between if is_stalk else part
 
 
 def _widened(inside: Array, voxels: int) -> tuple[slice, ...]:

@@ -88,7 +88,10 @@ class StudyJob:
         # An earlier result is checked against the driving phases, which are not yet chosen.
         later = dict.fromkeys(("previous", "drive_points")) if self.options.get("previous") else {}
         for index, prior in enumerate(self.priors):
-            self.pair_job(index, self.current.phases[0], prior.phases[0], **later).check_out(input_paths)
+            job = self.pair_job(index, self.current.phases[0], prior.phases[0], **later)
+            if job.biopsy:
+                raise InputError("The preset prostate takes two scans, and not a study; use register.")
+            job.check_out(input_paths)
         if self.out:
             common = self.current.phases[self.reference or 0]
             needed_bytes = sum(2 * _stored_bytes(scans, common) for scans in (self.current, *self.priors))

@@ -10,7 +10,7 @@ from guidedmorph.quality.lesions import values_at, volume_mm3, voxels_ras
 from guidedmorph.quality.target_flags import NO_MARGIN, NOT_MAPPABLE, OUTSIDE_GLAND, OUTSIDE_VIEW, PARTLY_OUTSIDE_VIEW
 from guidedmorph.targets.types import Fusion, Target
 
-_LESION_SAMPLES = 1000
+_LESION_SAMPLES = 400
 _NOTABLE_SHARE = 0.05
 _MOST_ROUND_TRIP_MM = 2.0
 
