@@ -40,7 +40,8 @@ def test_a_point_outside_its_scan_is_flagged_and_left_out(a_registration):
 
 def test_no_points_give_no_figures(a_registration):
     none = Points(np.empty((0, 3)))
-    assert target_errors(a_registration, none, none) == {"before": None, "after": None, "used": 0, "points": []}
+    unknown = {"before": None, "after": None, "after_by_axis": dict.fromkeys("ras")}
+    assert target_errors(a_registration, none, none) == unknown | {"used": 0, "points": []}
 
 
 def test_unequal_lists_are_refused(a_registration):
