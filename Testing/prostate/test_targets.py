@@ -225,8 +225,10 @@ def test_targets_are_not_kept_for_another_mri_or_when_others_are_given(a_prostat
 
 def test_what_a_preset_cannot_use_is_refused(a_prostate, fuse):
     mask = a_prostate.moving_gland
+    overlapping = a_prostate.fixed.grid.moved(translation(-a_prostate.fixed.grid.centre_ras))
     for options, cause in (
         ({"fixed_mask": None}, "on the ultrasound; make an outline with guidedmorph outline or in Segment Editor"),
+        ({"fixed": Volume(a_prostate.fixed.values, overlapping), "fixed_mask": mask}, "same outline"),
         ({"moving_lesions": mask}, "as --targets"),
         ({"moving_baseline": mask}, "--moving-baseline means nothing"),
         ({"moving_guidance": mask}, "one scan only"),

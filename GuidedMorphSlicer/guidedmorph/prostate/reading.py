@@ -63,6 +63,7 @@ def read_biopsy(
         for kind in ("guidance", "exclusion"):
             if (source := given.get(f"{side}_{kind}")) is not None:
                 read[f"{side}_{kind}"] = read_outlines(source, f"{side} {kind} mask", own, space)
+    _check_two_outlines(read["fixed_mask"], read["moving_mask"], ultrasound, mri)
     read["fixed_labels"] = [
         frame.labels(source, "fixed label map") for source in inputs.listed(given.get("fixed_labels"))
     ]
@@ -105,6 +106,13 @@ def _check_options(given: Options, settings: Settings) -> None:
         )
     if (given.get("fixed_guidance") is None) != (given.get("moving_guidance") is None):
         raise InputError("Structures such as the urethra were given for one scan only; give both scans', or neither.")
+
+
+def _check_two_outlines(fixed: Volume, moving: Volume, ultrasound: Volume, mri: Volume) -> None:
+    """Scans that happen to overlap would let one outline pass for both, and fit it perfectly."""
+    is_same = fixed.grid.matches(moving.grid) and np.array_equal(fixed.values, moving.values)
+    if is_same and not ultrasound.grid.matches(mri.grid):
+        raise InputError("The same outline was given for both scans; give each the outline that was drawn on it.")
 
 
 def _read_targets(source: Any, frame: Frame, space: str | None) -> Sequence[Target]:
