@@ -7,7 +7,7 @@ import slicer
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.logic import Logic
 from GuidedMorphSlicerLib.resuming import Resumer
-from GuidedMorphSlicerLib.selftest import check_sample
+from GuidedMorphSlicerLib.selftest import check_prostate_sample, check_sample
 
 if TYPE_CHECKING:
     from GuidedMorphSlicerLib.panel.session import Session
@@ -78,6 +78,10 @@ class GuidedMorphSlicerLogic(Logic, ScriptedLoadableModuleLogic):
 class GuidedMorphSlicerTest(ScriptedLoadableModuleTest):
     def runTest(self) -> None:
         self.test_the_sample_pair_is_aligned()
+        self.test_the_prostate_targets_land()
 
     def test_the_sample_pair_is_aligned(self) -> None:
         self.delayDisplay(check_sample(GuidedMorphSlicerLogic(), slicer.mrmlScene))
+
+    def test_the_prostate_targets_land(self) -> None:
+        self.delayDisplay(check_prostate_sample(GuidedMorphSlicerLogic(), slicer.mrmlScene))

@@ -15,10 +15,19 @@ from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.jobs import Job
 from GuidedMorphSlicerLib.landmarks_placing import SIDES
 from GuidedMorphSlicerLib.pair_request import PairRequest, absolute
+from GuidedMorphSlicerLib.prostate.fusion import GlandResult
+from GuidedMorphSlicerLib.prostate.request import GlandRequest, is_for_glands
 from GuidedMorphSlicerLib.reading import Mask
 from GuidedMorphSlicerLib.resampling import Resampling
 from GuidedMorphSlicerLib.results import Result
-from GuidedMorphSlicerLib.sample import Sample, SampleJob, SampleSeries, SampleSeriesJob
+from GuidedMorphSlicerLib.sample import (
+    Sample,
+    SampleJob,
+    SampleProstate,
+    SampleProstateJob,
+    SampleSeries,
+    SampleSeriesJob,
+)
 from GuidedMorphSlicerLib.series.adding import SeriesNodes, add_study, preparing_study
 from GuidedMorphSlicerLib.series.results import Series
 from GuidedMorphSlicerLib.visits import Visit
@@ -47,6 +56,18 @@ class Logic:
     def result(self, transform_node: Node) -> Result:
         """The verdict, the report and the other nodes that belong with a transform that `register` returned."""
         return Result(transform_node)
+
+    def targets(self, transform_node: Node) -> GlandResult:
+        """The targets, cores, decision and export of a result of the preset prostate."""
+        return GlandResult(Result(transform_node))
+
+    def outline_gland(self, scan: Node, clicks: Node, **options: Any) -> Node:
+        """Propose the prostate's outline as a new segmentation. The options are those of `start_outline`."""
+        return self.start_outline(scan, clicks, **options).result()
+
+    def load_sample_prostate(self, scene: Scene | None = None) -> SampleProstate:
+        """Add a made-up T2 and ultrasound, with both outlines, two targets and landmarks."""
+        return SampleProstateJob(scene or slicer.mrmlScene).result()
 
     def load_sample(self, scene: Scene | None = None) -> Sample:
         """Add a made-up pair of scans with landmarks, by default to the application's scene."""
@@ -94,6 +115,12 @@ class Logic:
         moving_baseline: Node | None = None,
         drive_points: Sequence[Node] | None = None,
         previous: Node | None = None,
+        targets: Mask | Sequence[Mask] | None = None,
+        cores: Node | None = None,
+        fixed_segments: Sequence[str | int] | str | int | None = None,
+        moving_segments: Sequence[str | int] | str | int | None = None,
+        fixed_spacing: Sequence[float] | float | None = None,
+        fixed_orientation: str | None = None,
         labels: Node | Sequence[Node] = (),
         fixed_labels: Node | Sequence[Node] = (),
         fixed_points: Node | None = None,
@@ -104,20 +131,48 @@ class Logic:
     ) -> Job:
         """Read the nodes as they are now, and begin. The options are those of `guidedmorph.register`."""
         options = {name: value for name, value in locals().items() if name not in _NOT_OPTIONS}
-        later, nodes = Resampling(), (fixed, moving)
-        scans = {side: reading.volume(node, f"{side} scan", later) for side, node in zip(SIDES, nodes, strict=True)}
-        pair = PairRequest(options, nodes, [scan.grid for scan in scans.values()], later)
+        glands = GlandRequest(fixed, moving, options) if is_for_glands(options) else None
+        later, nodes = Resampling(), (glands.fixed if glands else fixed, moving)
+        scans = {
+            "fixed": reading.volume(nodes[0], "fixed scan", later, may_be_colour=bool(glands)),
+            "moving": reading.volume(moving, "moving scan", later),
+        }
+        pair = PairRequest(glands.options if glands else options, nodes, [scan.grid for scan in scans.values()], later)
+        needed = [*nodes, *pair.needed_nodes]
+        if glands:
+            glands.note_inputs(moving)
+            needed = list(map(glands.in_scene, needed))
         checksums = {side: changes.checksum(node) for side, node in zip(SIDES, nodes, strict=True)}
         world_to_scans = [bridge.frozen(reading.from_world(node)) for node in nodes]
 
         def add_nodes(answer: dict[str, Any]) -> Node:
             with writing.all_or_nothing(fixed.GetScene()):
+                if glands:
+                    glands.add_copies()
                 result = pair.add_result(answer, nodes, world_to_scans)
+                if glands:
+                    glands.add_targets(result, answer)
             result.checksums = checksums
             return result.node
 
-        inputs = _in_one_scene(*nodes, *pair.needed_nodes)
+        inputs = _in_one_scene(*needed)
         return Job(self.worker, self._submit("register", scans | pair.arguments, later), inputs, add_nodes, on_progress)
+
+    def start_outline(self, scan: Node, clicks: Node, *, modality: str = "mri") -> Job:
+        """Begin as `guidedmorph.outline_gland` does, from markups with six or more clicks on the gland's edge."""
+        later, side = Resampling(), "fixed" if modality == "ultrasound" else "moving"
+        request = {
+            "scan": reading.volume(scan, "scan", later, may_be_colour=side == "fixed"),
+            "clicks": reading.placed_points(clicks, "clicks"),
+            "modality": modality,
+        }
+
+        def add_nodes(answer: dict[str, Any]) -> Node:
+            with writing.all_or_nothing(scan.GetScene()):
+                return writing.add_gland(scan, reading.cropped(answer["outline"], "proposed outline"), side)
+
+        inputs = _in_one_scene(scan, clicks)
+        return Job(self.worker, self._submit("outline", request, later), inputs, add_nodes, None)
 
     def start_phases(
         self,
@@ -197,6 +252,8 @@ class Logic:
         As in `guidedmorph.apply`, `kind` is "scan" or "labels" for a scalar volume that "auto" would misjudge.
         """
         result = Result(transform_node)
+        if glands := GlandResult.of(result):
+            glands.require_usable()
         role = "item to carry"
         reading.require(node, role, reading.VOLUME, reading.SEGMENTATION, reading.MARKUPS)
         inputs = _in_one_scene(transform_node, node)

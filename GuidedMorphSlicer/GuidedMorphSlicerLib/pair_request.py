@@ -9,6 +9,8 @@ import slicer
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.points import Points
+from guidedmorph.geometry.volume import Segmentation, Volume
 from GuidedMorphSlicerLib import landmarks, reading, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.reading import listed
@@ -16,7 +18,16 @@ from GuidedMorphSlicerLib.resampling import Resampling
 from GuidedMorphSlicerLib.results import Result
 from GuidedMorphSlicerLib.vtk_bridge import Node, VtkTransform
 
-_AS_GIVEN = ("preset", "stop_after", "device", "warp")
+_AS_GIVEN = (
+    "preset",
+    "stop_after",
+    "device",
+    "warp",
+    "fixed_segments",
+    "moving_segments",
+    "fixed_spacing",
+    "fixed_orientation",
+)
 _MASKS = ("mask", "guidance", "exclusion", "lesions")
 
 
@@ -34,7 +45,7 @@ class PairRequest:
         self.arguments: dict[str, Any] = {}
         for name, value in given.items():
             side, _, kind = name.partition("_")
-            role, grid = name.replace("_", " "), grids[side != "fixed"]
+            role, grid = name.replace("_", " "), grids[side not in ("fixed", "cores")]
             is_of_a_scan = side in ("fixed", "moving")
             if name in _AS_GIVEN:
                 read = value
@@ -51,6 +62,12 @@ class PairRequest:
                 read = [reading.points(node, "driving points") for node in self._driving]
             elif name == "previous":
                 read = self._earlier(Result(value), scans)
+            elif name == "targets":
+                found = [_target(source, grid, later) for source in reading.sources(value)]
+                read = [each for each in found if not isinstance(each, Points) or len(each.ras)] or None
+            elif name == "cores":
+                cores = reading.placed_points(value, role)
+                read = cores if len(cores.ras) else None
             elif name == "labels":
                 self._labels = [writing.LabelCopy(node, role, grid, later) for node in listed(value)]
                 read = [copy.labels for copy in self._labels]
@@ -65,7 +82,7 @@ class PairRequest:
             else:
                 raise TypeError(f"There is no option called {name!r}.")
             self.arguments[name] = read
-            if is_of_a_scan or name == "labels":
+            if (is_of_a_scan and name not in _AS_GIVEN) or name in ("labels", "targets", "cores"):
                 self._nodes[name] = listed(value) if name.endswith("labels") else value
         if "moving_points" in given:
             self._points = writing.MarkupsCopy(given["moving_points"])
@@ -107,6 +124,12 @@ class PairRequest:
         if tuple(self._driving) == result.drive_points:
             report.pop("drive_points_mm", None)  # the lists held every pair, so one that they lack has been deleted
         return {"registration": result.registration(), "report": report}
+
+
+def _target(source: reading.Mask, scan: Grid, later: Resampling) -> Points | Segmentation | Volume:
+    if reading.is_a(source, reading.MARKUPS):
+        return reading.placed_points(source, "targets")
+    return reading.mask(source, "targets", scan, later)
 
 
 def absolute(value: Any) -> Any:

@@ -24,12 +24,15 @@ VOLUME = "vtkMRMLScalarVolumeNode"  # label maps too
 LABEL_MAP = "vtkMRMLLabelMapVolumeNode"
 SEGMENTATION = "vtkMRMLSegmentationNode"
 MARKUPS = "vtkMRMLMarkupsNode"
+MODEL = "vtkMRMLModelNode"
 TRANSFORM = "vtkMRMLTransformNode"
+FRAME_LABELS = "MultiVolume.FrameLabels"
 BINARY_LABELMAP = "Binary labelmap"
 REFERENCE_GEOMETRY = "Reference image geometry"
 
 Mask = Node | tuple[Node, str]
 
+_MODEL_VOXEL_MM, _MOST_MODEL_VOXELS = 0.5, 200  # the latter along one axis
 _KIND_NAMES = {VOLUME: "volume", SEGMENTATION: "segmentation", MARKUPS: "markups", TRANSFORM: "transform"}
 
 
@@ -39,6 +42,16 @@ def is_a(node: Any, kind: str) -> bool:
 
 def listed(nodes: Any) -> list[Node]:
     return [] if nodes is None else list(nodes) if isinstance(nodes, list | tuple) else [nodes]
+
+
+def sources(given: Any) -> list[Mask]:
+    """One node, one (segmentation, segment ID), or a list of either, as a list."""
+    is_segment = isinstance(given, tuple) and len(given) == 2 and isinstance(given[1], str)
+    return [given] if is_segment else listed(given)
+
+
+def split(source: Mask) -> tuple[Node, str | None]:
+    return source if isinstance(source, tuple) else (source, None)
 
 
 def require(node: Any, role: str, *kinds: str) -> None:
@@ -59,6 +72,24 @@ def from_world(node: Node) -> VtkTransform:
     return transform
 
 
+def linear_from_world(node: Node, role: str) -> Array:
+    if (matrix := bridge.matrix_if_linear(from_world(node))) is None:
+        raise InputError(f"The {role} is under a non-linear transform; take it out of that transform first.")
+    return matrix
+
+
+def grid(node: Node) -> Grid:
+    """Of a volume, as displayed; under a non-linear parent, in its own coordinates."""
+    image, whole = node.GetImageData(), Grid((), bridge.matrix_from(node.GetIJKToRASMatrix))
+    if bridge.is_empty(image):
+        raise InputError("That scan holds no voxels; choose a volume that has been loaded.")
+    local, matrix = (
+        whole.parallel(image.GetExtent()[::2], image.GetDimensions()),
+        bridge.matrix_if_linear(to_world(node)),
+    )
+    return local if matrix is None else local.moved(matrix)
+
+
 def is_under(node: Node, transform_node: Node) -> bool:
     parent = node.GetParentTransformNode()
     return parent is not None and (parent is transform_node or is_under(parent, transform_node))
@@ -72,12 +103,15 @@ def volume(
     is_labels: bool = False,
     component: int | None = None,
     placed_as: Node | None = None,
+    may_be_colour: bool = False,
 ) -> Volume:
     """`placed_as` is the node whose parent transforms count, if that is another."""
     require(node, role, VOLUME)
     image = node.GetImageData()
     if bridge.is_empty(image):
         raise InputError(f"The {role} holds no voxels; choose a volume that has been loaded.")
+    if may_be_colour and image.GetNumberOfScalarComponents() in (3, 4) and not node.GetAttribute(FRAME_LABELS):
+        image = bridge.grey(image)
     if component is None and image.GetNumberOfScalarComponents() != 1:
         raise InputError(f"The {role} is a colour or vector image; convert it with Vector to Scalar Volume first.")
     whole = Grid((), bridge.matrix_from(node.GetIJKToRASMatrix))
@@ -108,7 +142,9 @@ def labels(node: Node, role: str, scan: Grid, later: Resampling | None = None) -
 def mask(
     source: Node | tuple[Node, str], role: str, scan: Grid, later: Resampling | None = None
 ) -> Segmentation | Volume:
-    """A whole volume or segmentation, or one segment: (segmentation node, segment ID)."""
+    """A whole volume or segmentation, a closed surface model, or one segment: (segmentation node, segment ID)."""
+    if not isinstance(source, tuple) and is_a(source, MODEL):
+        return _inside(source, role, scan)
     if not isinstance(source, tuple):
         return labels(source, role, scan, later)
     node, segment_id = source
@@ -123,6 +159,32 @@ def mask(
     return Segmentation((alone,), (replace(segment, layer=0, value=1),))
 
 
+def outline(source: Mask, role: str, scan: Grid) -> Volume:
+    """All that a mask holds, in the box round it."""
+    return cropped(mask(source, role, scan), role)
+
+
+def cropped(found: Segmentation | Volume, role: str) -> Volume:
+    layers = found.layers if isinstance(found, Segmentation) else (found,)
+    if isinstance(found, Volume):
+        inside = found.values != 0
+    else:  # a deleted segment can leave its voxels in a layer
+        inside = np.zeros(layers[0].values.shape if layers else (1, 1, 1), bool)
+        for segment in found.segments:
+            inside |= layers[segment.layer].values == segment.value
+    box = bridge.box_round(inside)
+    if not inside[box].size:
+        raise InputError(f"The {role} is empty; outline the gland, or propose an outline from clicks.")
+    values = inside[box].astype(np.uint8)
+    return Volume(values, layers[0].grid.parallel([part.start for part in box[::-1]], values.shape[::-1]))
+
+
+def placed(node: Node) -> list[int]:
+    """The indices of a markups node's points that have a position."""
+    indices = range(node.GetNumberOfControlPoints())
+    return [index for index in indices if node.GetNthControlPointPositionStatus(index) == node.PositionDefined]
+
+
 def points(node: Node, role: str) -> Points:
     """A point that has not been placed is NaN, and so keeps its place in the list."""
     require(node, role, MARKUPS)
@@ -130,6 +192,12 @@ def points(node: Node, role: str) -> Points:
     ras = bridge.mapped(to_world(node), np.array([node.GetNthControlPointPosition(index) for index in indices]))
     ras[[index for index in indices if node.GetNthControlPointPositionStatus(index) != node.PositionDefined]] = np.nan
     return Points(ras, tuple(map(node.GetNthControlPointLabel, indices)))
+
+
+def placed_points(node: Node, role: str) -> Points:
+    """Without those that have no position, such as the one that follows the mouse in place mode."""
+    found, rows = points(node, role), placed(node)
+    return Points(found.ras[rows], tuple(found.names[row] for row in rows))
 
 
 def initial_ras(node: Node, moving: Node) -> Array:
@@ -159,6 +227,23 @@ def _in_world(local: Volume, node: Node, role: str, is_labels: bool, later: Resa
     if not later:
         resampling.finish()
     return found
+
+
+def _inside(model: Node, role: str, scan: Grid) -> Volume:
+    from guidedmorph.geometry.surface import enclosed, is_closed  # SciPy would slow the panel's opening
+
+    if not (model.GetPolyData() and model.GetPolyData().GetNumberOfPolys() + model.GetPolyData().GetNumberOfStrips()):
+        raise InputError(f"The model given as the {role} has no surface; choose a closed surface.")
+    cut, placed = vtk.vtkTriangleFilter(), vtk.vtkTransformPolyDataFilter()
+    cut.SetInputData(model.GetPolyData())
+    placed.SetInputConnection(cut.GetOutputPort())
+    placed.SetTransform(to_world(model))
+    placed.Update()
+    corners_ras = bridge.corners_of(placed.GetOutput())
+    if not (np.isfinite(corners_ras).all() and is_closed(corners_ras.reshape(-1, 3, 3))):
+        raise InputError(f"The model given as the {role} is not closed, so it has no inside; close its holes first.")
+    voxel_mm = max(_MODEL_VOXEL_MM, np.ptp(corners_ras, axis=0).max() / _MOST_MODEL_VOXELS)
+    return enclosed(corners_ras.reshape(-1, 3, 3), scan.covering(corners_ras, voxel_mm, beyond=2))
 
 
 def _with_labelmaps(node: Node, role: str, scan: Grid) -> Any:

@@ -82,48 +82,55 @@ class Result:
 
     def _add_findings(self, answer: dict[str, Any], name: str) -> None:
         if answer.get("unmatched"):
-            node = self._add("unmatched", writing.segmentation_node(answer["unmatched"]), _("not matched"))
+            node = self.add_part("unmatched", writing.segmentation_node(answer["unmatched"]), _("not matched"))
             node.CreateDefaultDisplayNodes()
             node.GetDisplayNode().SetVisibility2DFill(False)
             node.GetDisplayNode().SetVisibility(False)  # it fits one scan only, over which a review draws it
         if answer.get("doubt"):
-            node = self._add("doubt", writing.volume_node(answer["doubt"], None), f"{name} doubt")
+            node = self.add_part("doubt", writing.volume_node(answer["doubt"], None), f"{name} doubt")
             writing.set_window(node, 0, 1)
         if found := self.lesions:
-            self._add("lesion_table", lesions.table_node(found), f"{name} lesions")
+            self.add_part("lesion_table", lesions.table_node(found), f"{name} lesions")
 
-    def _add(self, role: str, node: Node, name: str) -> Node:
+    def add_part(self, role: str, node: Node, name: str) -> Node:
         writing.add_to_folder(self.node.GetScene(), node, name, self.folder)
         self.node.AddNodeReferenceID(_ROLE + role, node.GetID())
         return node
 
     def keep_inputs(self, inputs: dict[str, Any]) -> None:
         """By option: a node, a list of nodes, or (segmentation, segment ID). A correction is given the same."""
-        kept = self._record["inputs"] = {}
-        for name, given in inputs.items():
+        kept = {}
+        for name in self.kept("inputs") or ():
+            self.node.RemoveNodeReferenceIDs(_ROLE + _INPUT + name)
+        numbered = {f"targets.{number}": each for number, each in enumerate(reading.sources(inputs.get("targets")))}
+        for name, given in ({name: given for name, given in inputs.items() if name != "targets"} | numbered).items():
             is_segment = isinstance(given, tuple)
             nodes = [given[0]] if is_segment else given if name in _LISTED else [given]
             for node in filter(self.node.GetScene().IsNodePresent, filter(None, nodes)):
                 self.node.AddNodeReferenceID(_ROLE + _INPUT + name, node.GetID())
                 kept[name] = given[1] if is_segment else None
-        self.node.SetAttribute(RECORD, json.dumps(self._record))
+        self.keep("inputs", kept)
 
     @property
     def inputs(self) -> dict[str, Any]:
         """The masks, outlines, labels and points that it was made with, as options of `register`."""
         found: dict[str, Any] = {}
-        for name, segment_id in self._record.get("inputs", {}).items():
+        for name, segment_id in (self.kept("inputs") or {}).items():
             if nodes := self._all(_INPUT + name):
-                found[name] = nodes if name in _LISTED else (nodes[0], segment_id) if segment_id else nodes[0]
+                given = nodes if name in _LISTED else (nodes[0], segment_id) if segment_id else nodes[0]
+                if name.startswith("targets."):  # each has a role of its own, since it may name a segment
+                    found.setdefault("targets", []).append(given)
+                else:
+                    found[name] = given
         return found
 
     def add_warped(self, role: str, node: Node, source: Node) -> Node:
-        writing.show_like(self._add(role, node, f"{source.GetName()} warped"), source)
+        writing.show_like(self.add_part(role, node, f"{source.GetName()} warped"), source)
         return node
 
     @property
     def verdict(self) -> str:
-        return str(self._record["verdict"])
+        return str(self.kept("verdict"))
 
     @property
     def checksums(self) -> dict[str, int]:
@@ -132,7 +139,14 @@ class Result:
 
     @checksums.setter
     def checksums(self, checksums: dict[str, int]) -> None:
-        self._record["checksums"] = checksums
+        self.keep("checksums", checksums)
+
+    def kept(self, name: str) -> Any:
+        """What `keep` has added to the record, through any object for this node; or None."""
+        return json.loads(self.node.GetAttribute(RECORD)).get(name)
+
+    def keep(self, name: str, value: Any) -> None:
+        self._record = json.loads(self.node.GetAttribute(RECORD)) | {name: value}
         self.node.SetAttribute(RECORD, json.dumps(self._record))
 
     @property
@@ -146,35 +160,38 @@ class Result:
 
     @property
     def report(self) -> dict[str, Any] | None:
-        node = self._one("report")
+        node = self.part("report")
         return json.loads(node.GetText()) if node else None
+
+    def write_report(self, report: dict[str, Any]) -> None:
+        self.keep("verdict", report["verdict"])
+        if node := self.part("report"):
+            node.SetText(json.dumps(report, indent=2))
 
     @property
     def folder(self) -> int:
         """The subject hierarchy item that holds the transform node."""
-        hierarchy = self.node.GetScene().GetSubjectHierarchyNode()
-        item = hierarchy.GetItemByDataNode(self.node)
-        return int(hierarchy.GetItemParent(item) if item else hierarchy.GetSceneItemID())
+        return writing.folder_of(self.node)
 
     @property
     def fixed(self) -> Node | None:
-        return self._one("fixed")
+        return self.part("fixed")
 
     @property
     def moving(self) -> Node | None:
-        return self._one("moving")
+        return self.part("moving")
 
     @property
     def inverse(self) -> Node | None:
-        return self._one("inverse")
+        return self.part("inverse")
 
     @property
     def warped(self) -> Node | None:
-        return self._one("warped")
+        return self.part("warped")
 
     @property
     def points(self) -> Node | None:
-        return self._one("points")
+        return self.part("points")
 
     @property
     def labels(self) -> list[Node]:
@@ -186,15 +203,15 @@ class Result:
 
     @property
     def unmatched(self) -> Node | None:
-        return self._one("unmatched")
+        return self.part("unmatched")
 
     @property
     def doubt(self) -> Node | None:
-        return self._one("doubt")
+        return self.part("doubt")
 
     @property
     def lesion_table(self) -> Node | None:
-        return self._one("lesion_table")
+        return self.part("lesion_table")
 
     @property
     def lesions(self) -> list[lesions.Lesion]:
@@ -208,7 +225,7 @@ class Result:
     @property
     def drive_points(self) -> tuple[Node, Node] | None:
         """The two lists that a correction of this result adds its pairs to."""
-        fixed, moving = map(self._one, _DRIVING)
+        fixed, moving = map(self.part, _DRIVING)
         return (fixed, moving) if fixed and moving else None
 
     @drive_points.setter
@@ -237,7 +254,7 @@ class Result:
         guess = Transform(np.linalg.inv(forward.affine_ras), None, _grid(self._record["inverse"]))
         return Registration(forward, guess)
 
-    def _one(self, role: str) -> Node | None:
+    def part(self, role: str) -> Node | None:
         return self.node.GetNodeReference(_ROLE + role)
 
     def _all(self, role: str) -> list[Node]:

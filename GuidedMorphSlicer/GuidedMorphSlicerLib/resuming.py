@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from guidedmorph.errors import InputError
 from GuidedMorphSlicerLib.logic import Logic
-from GuidedMorphSlicerLib.view_limits import ViewLimits
+from GuidedMorphSlicerLib.view_limits import OWN_VIEWS, ViewLimits
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
 REVIEW_RECORD = "GuidedMorph.Review"
@@ -28,7 +28,7 @@ class Resumer:
         self._look()  # a scene named on Slicer's command line may have been loaded already
 
     def _look(self) -> None:
-        if reviewed(self._scene):
+        if reviewed(self._scene) or any(node.GetAttribute(OWN_VIEWS) for node in self._scene.GetNodes()):
             self._timer.start()  # the loader and the views have yet to finish
 
     def _resume(self) -> None:

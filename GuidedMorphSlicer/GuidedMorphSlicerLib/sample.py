@@ -1,4 +1,4 @@
-"""Made-up breast scans as nodes: a pair with landmarks, or a DCE series. They need neither torch nor a network."""
+"""Made-up scans as nodes: a breast pair, a DCE series or a prostate pair. They need neither torch nor a network."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -28,7 +28,17 @@ class SampleSeries(NamedTuple):
     lesions: Node
 
 
-class _Making:
+class SampleProstate(NamedTuple):
+    fixed: Node
+    moving: Node
+    fixed_mask: Node
+    moving_mask: Node
+    target_points: Node
+    fixed_points: Node
+    moving_points: Node
+
+
+class Making:
     """Call `poll` from a timer until it is true, then `result`, which adds the nodes."""
 
     def __init__(self, scene: Scene, make: Callable[[], Any]) -> None:
@@ -44,13 +54,16 @@ class _Making:
     def cancel(self) -> None:
         self._made.cancel()
 
+    def result(self) -> Sample | SampleSeries | SampleProstate:
+        raise NotImplementedError
+
     def _add_folder(self) -> int:
         hierarchy = self._scene.GetSubjectHierarchyNode()
         name = hierarchy.GenerateUniqueItemName(_("GuidedMorph sample"))
         return int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), name))
 
 
-class SampleSeriesJob(_Making):
+class SampleSeriesJob(Making):
     def __init__(self, scene: Scene) -> None:
         from guidedmorph.phantom import breast_series
 
@@ -66,12 +79,11 @@ class SampleSeriesJob(_Making):
             folder = self._add_folder()
             stacks.add_sequence(stacks.add_browser(scene, f"{name} browser"), sequence, name, folder, window)
             lesions = writing.add_to_folder(scene, writing.segmentation_node(outline), _("Sample lesion"), folder)
-            lesions.CreateDefaultDisplayNodes()
-            lesions.GetDisplayNode().SetVisibility2DFill(False)
+            writing.show_outline(lesions)
         return SampleSeries(sequence, lesions)
 
 
-class SampleJob(_Making):
+class SampleJob(Making):
     def __init__(self, scene: Scene) -> None:
         from guidedmorph.phantom import breast_pair  # SciPy would slow the panel's opening
 
@@ -94,12 +106,38 @@ class SampleJob(_Making):
         return sample
 
 
+class SampleProstateJob(Making):
+    def __init__(self, scene: Scene) -> None:
+        from guidedmorph.prostate_phantom import prostate_pair
+
+        super().__init__(scene, prostate_pair)
+
+    def result(self) -> SampleProstate:
+        pair, scene = self._made.result(), self._scene
+        nodes = {
+            _("Sample ultrasound"): _scan(pair.fixed),
+            _("Sample T2"): _scan(pair.moving),
+            _("Sample ultrasound gland"): writing.segmentation_node(writing.gland(pair.fixed_gland, "fixed")),
+            _("Sample T2 gland"): writing.segmentation_node(writing.gland(pair.moving_gland, "moving")),
+            _("Sample targets"): _landmarks(pair.moving_targets),
+            _("Sample ultrasound points"): _landmarks(pair.fixed_points),
+            _("Sample T2 points"): _landmarks(pair.moving_points),
+        }
+        with writing.all_or_nothing(scene):
+            folder = self._add_folder()
+            sample = SampleProstate(*(writing.add_to_folder(scene, node, name, folder) for name, node in nodes.items()))
+            for node in sample:
+                node.CreateDefaultDisplayNodes()
+            for node in (sample.fixed_mask, sample.moving_mask):
+                writing.show_outline(node)
+            for node in (sample.fixed_points, sample.moving_points):
+                node.GetDisplayNode().SetVisibility(False)  # they could be taken for targets
+        return sample
+
+
 def _scan(volume: Volume) -> Node:
     return writing.volume_node(volume, None)
 
 
 def _landmarks(points: Points) -> Node:
-    node = slicer.vtkMRMLMarkupsFiducialNode()
-    for ras, name in zip(points.ras, points.names, strict=True):
-        node.AddControlPoint(ras, name)
-    return node
+    return writing.fill_points(slicer.vtkMRMLMarkupsFiducialNode(), points)

@@ -10,12 +10,15 @@ from typing import Any
 import torch
 
 from guidedmorph import api, running
+from guidedmorph.deciding import target_segments
 from guidedmorph.errors import InputError
+from guidedmorph.outlining.api import outline_gland
 from guidedmorph.progress import Progress
 from guidedmorph.registration.device import choose_device
 from guidedmorph.series.api import correct_phases, register_study
 from guidedmorph.series.types import Visit
 from GuidedMorphSlicerLib import wire
+from GuidedMorphSlicerLib.prostate import storing
 from GuidedMorphSlicerLib.series import answers
 
 _NO_MEMORY = "There is not enough memory for these scans; close other programs or crop the scans, and try again."
@@ -70,6 +73,8 @@ def _answer(result: api.Result) -> dict[str, Any]:
     return {
         "unmatched": unmatched if unmatched and unmatched.layers[0].values.any() else None,
         "doubt": result.doubt,
+        "fusion": storing.as_text(result.fusion) if result.fusion else None,
+        "regions": target_segments(result) if result.fusion else None,
         "registration": result.registration,
         "warped": result.warped,
         "labels": result.labels,
@@ -85,7 +90,12 @@ def carry(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
     }
 
 
-TASKS = {"register": register, "carry": carry, "phases": phases, "study": study}
+def outline(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
+    on_progress("outline", 0.0)
+    return {"outline": outline_gland(request["scan"], request["clicks"], modality=request["modality"])}
+
+
+TASKS = {"register": register, "outline": outline, "carry": carry, "phases": phases, "study": study}
 
 
 def serve(task: str, folder: Path, tell: Callable[..., None]) -> None:

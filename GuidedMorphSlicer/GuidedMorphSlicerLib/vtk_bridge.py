@@ -41,6 +41,37 @@ def voxels_of(image: VtkImage) -> Array:
     return np.asarray(values.reshape(*image.GetDimensions()[::-1], *values.shape[1:]))
 
 
+def grey(image: VtkImage) -> VtkImage:
+    """The image itself, or of one that is stored as colour the brightest channel."""
+    if image.GetNumberOfScalarComponents() == 1:
+        return image
+    channels = voxels_of(image)
+    found = filled(vtk.vtkImageData(), np.maximum(np.maximum(channels[..., 0], channels[..., 1]), channels[..., 2]))
+    found.SetExtent(image.GetExtent())
+    return found
+
+
+def corners_of(surface: Any) -> Array:
+    """Of each polygon of a vtkPolyData in turn, as (N, 3)."""
+    indices = vtk_to_numpy(surface.GetPolys().GetConnectivityArray())
+    return np.asarray(vtk_to_numpy(surface.GetPoints().GetData())[indices], float)
+
+
+def box_round(inside: Array) -> tuple[slice, ...]:
+    """Of the true voxels; empty if there are none."""
+    lines = [np.flatnonzero(inside.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+    return tuple(slice(int(line[0]), int(line[-1]) + 1) if line.size else slice(0, 0) for line in lines)
+
+
+def centre_ras(mask: Volume) -> Array:
+    counts = [np.count_nonzero(mask.values, axis=others) for others in ((0, 1), (0, 2), (1, 2))]
+    return mask.grid.to_ras([np.average(np.arange(len(along)), weights=along) for along in counts])
+
+
+def moved(volume: Volume, matrix_ras: Array) -> Volume:
+    return Volume(volume.values, volume.grid.moved(matrix_ras))
+
+
 def grid_of(image: VtkImage) -> Grid:
     """Of a vtkOrientedImageData, whose indices need not start at zero."""
     ijk_to_ras = matrix_from(image.GetImageToWorldMatrix) @ translation(image.GetExtent()[::2])

@@ -4,16 +4,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import slicer
 import vtk
 
 from guidedmorph.geometry.grid import Grid
-from guidedmorph.geometry.volume import Segmentation, Volume
+from guidedmorph.geometry.points import Points
+from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from GuidedMorphSlicerLib import reading
 from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.resampling import Resampling
 from GuidedMorphSlicerLib.view_limits import OWN_VIEWS
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene, VtkTransform
+
+ADDED_EVENT = vtk.vtkCommand.UserEvent + 7146
+_adding: list[Scene] = []
+_GLAND_NAMES = {"fixed": _("Ultrasound gland"), "moving": _("MRI gland")}
+_GLAND_COLOURS = {"fixed": (0.3, 1.0, 0.3), "moving": (0.3, 0.6, 1.0)}
 
 
 @contextmanager
@@ -27,6 +35,7 @@ def all_or_nothing(scene: Scene) -> Iterator[None]:
         return [found.GetId(index) for index in range(found.GetNumberOfIds())]
 
     nodes_before, items_before = {node.GetID() for node in scene.GetNodes()}, set(items())
+    _adding.append(scene)
     try:
         yield
     except BaseException:
@@ -36,6 +45,14 @@ def all_or_nothing(scene: Scene) -> Iterator[None]:
         for item in sorted(set(items()) - items_before, reverse=True):  # a folder's contents are newer than it
             hierarchy.RemoveItem(item, False, False)
         raise
+    finally:
+        _adding.pop()
+        scene.InvokeEvent(ADDED_EVENT)
+
+
+def is_adding() -> bool:
+    """An observer with much to do for each new node can wait for `ADDED_EVENT` instead."""
+    return bool(_adding)
 
 
 def add_to_folder(scene: Scene, node: Node, name: str, folder: int) -> Node:
@@ -44,6 +61,63 @@ def add_to_folder(scene: Scene, node: Node, name: str, folder: int) -> Node:
     hierarchy = scene.GetSubjectHierarchyNode()
     # The application makes an item for each new node, and slicer-core does not.
     hierarchy.SetItemParent(hierarchy.GetItemByDataNode(node) or hierarchy.CreateItem(folder, node), folder)
+    return node
+
+
+def folder_of(node: Node) -> int:
+    """The subject hierarchy item that holds it."""
+    hierarchy = node.GetScene().GetSubjectHierarchyNode()
+    item = hierarchy.GetItemByDataNode(node)
+    return int(hierarchy.GetItemParent(item) if item else hierarchy.GetSceneItemID())
+
+
+def add_beside(neighbour: Node, node: Node, name: str) -> Node:
+    return add_to_folder(neighbour.GetScene(), node, name, folder_of(neighbour))
+
+
+@contextmanager
+def keeping_place_mode(scene: Scene) -> Iterator[None]:
+    """The Markups logic sends the user's next points to any new list."""
+    selection = scene.GetNodeByID("vtkMRMLSelectionNodeSingleton")
+    node_id, kind = selection.GetActivePlaceNodeID(), selection.GetActivePlaceNodeClassName()
+    yield
+    selection.SetReferenceActivePlaceNodeClassName(kind)
+    selection.SetActivePlaceNodeID(node_id if node_id and scene.GetNodeByID(node_id) else None)
+
+
+def fill_points(node: Node, points: Points) -> Node:
+    """Those that have no position are left out."""
+    node.RemoveAllControlPoints()
+    for ras, name in zip(points.ras, points.names, strict=True):
+        if np.isfinite(ras).all():
+            node.AddControlPoint(ras, name)
+    return node
+
+
+def gland(outline: Volume, side: str) -> Segmentation:
+    return Segmentation(
+        (Volume(outline.values.astype(np.uint8), outline.grid),), (Segment(0, 1, _("Prostate"), _GLAND_COLOURS[side]),)
+    )
+
+
+def add_gland(scan: Node, outline: Volume | None, side: str) -> Node:
+    """A segmentation that Segment Editor can paint anywhere in the scan. Without an outline, its segment is empty."""
+    whole = reading.grid(scan)
+    outline = outline or Volume(np.zeros((1, 1, 1), np.uint8), whole.parallel(0, (1, 1, 1)))
+    corners = outline.grid.to_ijk(whole.corners_ras)
+    extent = np.transpose([np.ceil(corners.min(0)), np.floor(corners.max(0))]).astype(int).ravel().tolist()
+    node = segmentation_node(gland(outline, side))
+    geometry = slicer.vtkSegmentationConverter.SerializeImageGeometry(
+        bridge.vtk_matrix(outline.grid.ijk_to_ras), extent
+    )
+    node.GetSegmentation().SetConversionParameter(reading.REFERENCE_GEOMETRY, geometry)
+    return show_outline(add_beside(scan, node, _GLAND_NAMES[side]))
+
+
+def show_outline(node: Node) -> Node:
+    """Give a segmentation in the scene a display that leaves the scan under it visible."""
+    node.CreateDefaultDisplayNodes()
+    node.GetDisplayNode().SetVisibility2DFill(False)
     return node
 
 

@@ -58,6 +58,23 @@ class SliceView:
         pass
 
 
+class SegmentEditor:
+    """The public slots of qMRMLSegmentEditorWidget that the panel calls."""
+
+    __slots__ = ("scan", "segment_id", "segmentation")
+
+    def setSegmentationNode(self, node):
+        self.segmentation = node
+
+    def setSourceVolumeNode(self, node):
+        assert self.segmentation, "the real one ignores a volume until it has a segmentation"
+        self.scan = node
+
+    def setCurrentSegmentID(self, segment_id):
+        assert self.segmentation.GetSegmentation().GetSegment(segment_id)
+        self.segment_id = segment_id
+
+
 class Desktop:
     """Acts as a user does, and reads what is on the screen. An exception in a slot fails the next step."""
 
@@ -95,6 +112,9 @@ class Desktop:
         patch.setattr(slicer, "modules", SimpleNamespace(plots=plots), raising=False)
         patch.setattr(slicer.util, "confirmOkCancelDisplay", lambda text: self.questions.append(text) or self.agrees)
         patch.setattr(slicer.util, "setSliceViewerLayers", self._set_layers)
+        self.editor, self.modules = SegmentEditor(), []
+        patch.setattr(slicer.util, "selectModule", self.modules.append)
+        patch.setattr(slicer.util, "getModuleWidget", {"SegmentEditor": SimpleNamespace(editor=self.editor)}.get)
         patch.setattr(sys, "excepthook", lambda _kind, error, _trace: self.faults.append(error))
 
     def _set_layers(self, background, fit):

@@ -189,9 +189,12 @@ def qt_module(choose_file):
         assert isinstance(parent, Wrapped) and all(isinstance(text, str) for text in (title, folder, kinds))
         return choose_file()  # one string, where PySide6 gives a pair
 
+    def ask_folder(parent, title, folder):
+        return ask(parent, title, folder, "")
+
     return SimpleNamespace(
         QFile=File,
-        QFileDialog=SimpleNamespace(getOpenFileName=ask, getSaveFileName=ask),
+        QFileDialog=SimpleNamespace(getOpenFileName=ask, getSaveFileName=ask, getExistingDirectory=ask_folder),
         QTableWidgetItem=QtWidgets.QTableWidgetItem,
         QTimer=lambda: Wrapped(QtCore.QTimer()),
         QUiLoader=lambda: Wrapped(Loader()),

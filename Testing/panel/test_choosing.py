@@ -16,7 +16,7 @@ from guidedmorph.io.settings_file import read_settings
 from guidedmorph.progress import _SHARE_DONE_AT_START
 from guidedmorph.settings import CHOICES, Settings
 from GuidedMorphSlicerLib import identity, review
-from GuidedMorphSlicerLib.panel import words
+from GuidedMorphSlicerLib.panel import purposes, words
 
 UI = ElementTree.parse(MODULE_FILE.parent / "Resources" / "UI" / "GuidedMorphSlicer.ui")
 
@@ -69,7 +69,8 @@ def test_every_disabled_button_says_why(panel, scans):
 
 
 def test_every_name_of_the_engine_has_a_label():
-    assert all(set(keys) <= set(words.SETTINGS[setting]) for setting, keys in CHOICES.items())
+    assert all(set(keys) <= set(words.SETTINGS[setting]) for setting, keys in CHOICES.items() if setting != "preset")
+    assert set(CHOICES["preset"]) <= set(purposes.PURPOSES)
     assert set(_SHARE_DONE_AT_START) - {"write"} <= set(words.STEPS)
     assert set(review.MODES) <= set(words.MODES) and set(review.STAGES) <= set(words.STAGES)
 

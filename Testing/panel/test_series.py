@@ -16,10 +16,10 @@ from guidedmorph.geometry.space import apply_matrix
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.phantom import breast_series, scan_grid
 from GuidedMorphSlicerLib import visits
-from GuidedMorphSlicerLib.panel import words
+from GuidedMorphSlicerLib.panel import purposes, words
 from GuidedMorphSlicerLib.review.comparison import Comparison
 
-PHASES = words.SETTINGS["preset"]["breast-phases"]
+PHASES = purposes.PURPOSES["breast-phases"].label
 STORED = Path(__file__).parent / "stored" / "study-v1.mrb"
 GRID = scan_grid((64, 48, 22), (5.0, 4.6, 7.0), (10, 0, 5))
 OTHER_GRID = scan_grid((60, 52, 24), (5.4, 4.4, 6.6), (-6, 8, 0))

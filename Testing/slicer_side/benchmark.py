@@ -1,4 +1,4 @@
-"""Times the panel, offscreen: python Testing/slicer_side/benchmark.py [CASE] [--bend | --phases N]"""
+"""Times the panel, offscreen: python Testing/slicer_side/benchmark.py [CASE] [--bend | --phases N | --prostate]"""
 
 import argparse
 import statistics
@@ -7,10 +7,12 @@ import tempfile
 import time
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "GuidedMorphSlicer"))
 sys.path.append(str(Path(__file__).parents[1] / "panel"))
 
+import numpy as np
 import pytest
 import scenes
 from desktop import Desktop
@@ -55,6 +57,29 @@ def time_series(panel, count, repeats):
         print(f"{name}: {timed(lambda last=last: (panel.choose(**last), draw(panel))):.3f} s")
 
 
+def time_prostate(panel, case, repeats):
+    """Each rerun follows an edit to the ultrasound's outline."""
+    from guidedmorph import inputs, prostate_phantom
+
+    if case:
+        names = "fixed", "moving", "fixed_gland", "moving_gland"
+        pair = SimpleNamespace(**{name: inputs.as_image(case / f"{name}.nrrd", name) for name in names})
+    else:
+        pair = prostate_phantom.prostate_pair()
+    nodes, gland = scenes.add_prostate(panel.scene, pair), pair.moving_gland
+    centre_ras = gland.grid.to_ras(np.argwhere(gland.values).mean(0)[::-1])
+    targets = scenes.add_points(panel.scene, centre_ras + 8 * np.eye(3))
+    panel.choose(purposeChoice="Prostate: MRI targets on ultrasound", ultrasoundSelector=nodes[0], mriSelector=nodes[1])
+    panel.choose(fixedOutlineSelector=nodes[2], movingOutlineSelector=nodes[3], targetPointsSelector=targets)
+    time_registering(panel, 1)
+    inside = pair.fixed_gland.values > 0
+    for _ in range(repeats):
+        inside[np.argwhere(inside)[-1, 0]] = False
+        panel.settle(lambda: scenes.paint(nodes[2], "id-gland", inside, pair.fixed_gland.grid.ijk_to_ras))
+        time_registering(panel, 1)
+        print(f"  of which the engine: {sum(panel.session.state.result.report['seconds'].values()):.2f} s")
+
+
 def draw(panel, scroll_mm=0):
     if scroll_mm:
         panel.screen.scroll("Red", scroll_mm)
@@ -80,6 +105,10 @@ def main(folder, options):
     panel = Desktop(pytest.MonkeyPatch(), folder, view_size=(700, 700))
     sys.excepthook = sys.__excepthook__
     print(f"opening: {timed(panel.open):.3f} s")
+    if options.prostate:
+        time_prostate(panel, options.case, options.repeats)
+        panel.quit()
+        return
     if options.phases:
         time_series(panel, options.phases, options.repeats)
         panel.quit()
@@ -112,6 +141,7 @@ if __name__ == "__main__":
     )
     add("--bend", action="store_true", help="put the prior scan under a grid transform")
     add("--phases", type=int, help="correct a 256x256x128 phantom series of this many phases instead")
+    add("--prostate", action="store_true", help="fuse a prostate case, with fixed_gland and moving_gland.nrrd")
     add("--repeats", type=int, default=1)
     with tempfile.TemporaryDirectory() as name:
         main(Path(name), parser.parse_args())

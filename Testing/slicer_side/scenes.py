@@ -118,6 +118,27 @@ def add_segmentation(scene, masks, ijk_to_ras):
     return node
 
 
+def add_prostate(scene, pair):
+    """The ultrasound, the MRI, and their gland outlines."""
+    scans = [
+        add_volume(scene, v.values, v.grid.ijk_to_ras, name) for name, v in (("TRUS", pair.fixed), ("T2", pair.moving))
+    ]
+    return scans + [
+        add_segmentation(scene, {"gland": ((1, 1, 0), gland.values > 0)}, gland.grid.ijk_to_ras)
+        for gland in (pair.fixed_gland, pair.moving_gland)
+    ]
+
+
+def paint(node, segment_id, inside, ijk_to_ras):
+    """Replace a segment's voxels, by the call that Segment Editor's effects end in."""
+    image = slicer.vtkOrientedImageData()
+    image.SetDimensions(inside.shape[::-1])
+    image.SetImageToWorldMatrix(slicer.util.vtkMatrixFromArray(ijk_to_ras))
+    image.GetPointData().SetScalars(numpy_to_vtk(inside.astype(np.uint8).ravel(), deep=True))
+    logic = slicer.vtkSlicerSegmentationsModuleLogic
+    assert logic.SetBinaryLabelmapToSegment(image, node, segment_id, logic.MODE_REPLACE)
+
+
 def add_linear(scene, to_parent):
     node = scene.AddNewNodeByClass("vtkMRMLLinearTransformNode")
     node.SetMatrixTransformToParent(slicer.util.vtkMatrixFromArray(to_parent))

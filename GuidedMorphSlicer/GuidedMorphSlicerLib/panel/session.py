@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import traceback
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
@@ -47,11 +48,16 @@ class Section:
     """Presents one part of the panel. It connects its widgets once, and fills them in `refresh`."""
 
     message_label: str  # where its actions' errors appear
+    box = ""  # the widget that holds it, if only some purposes have it
 
     def __init__(self, session: Session) -> None:
         self.session, self.view, self.state, self.logic = session, session.view, session.state, session.logic
         self.say("")
         self.connect()
+
+    @property
+    def is_offered(self) -> bool:
+        return self.box not in self.state.purpose.hidden
 
     def connect(self) -> None:
         raise NotImplementedError
@@ -62,6 +68,15 @@ class Section:
     def options(self) -> dict[str, object]:
         """Its share of the arguments of `Logic.start`."""
         return {}
+
+    @property
+    def why_unready(self) -> str:
+        """What a registration still needs from it."""
+        return ""
+
+    def events(self) -> set[tuple[Node, int]]:
+        """Those after which it must be refreshed."""
+        return set()
 
     def registered(self) -> None:
         """A registration from the panel has just become the state's result."""
@@ -110,6 +125,11 @@ class Session:
         return next(section for section in self.sections if isinstance(section, kind))
 
     @property
+    def offered(self) -> list[Section]:
+        """The sections that the purpose has."""
+        return [section for section in self.sections if section.is_offered]
+
+    @property
     def why_busy(self) -> str:
         return _("Wait for the running job, or cancel it.") if self.task else ""
 
@@ -120,9 +140,10 @@ class Session:
                 return _("Choose a series or its first phase, or load the sample data.")
             is_enough = self.state.node("moving") or visits.is_series(self.state.node("fixed"))
             return "" if is_enough else _("Choose the second phase.")
-        if not self.state.node("fixed"):
-            return _("Choose the current scan, or load the sample data.")
-        return "" if self.state.node("moving") else _("Choose the prior scan.")
+        first, second = self.state.purpose.scan_order
+        if not self.state.node(first):
+            return _("Choose the {scan}, or load the sample data.").format(scan=words.SCANS[first])
+        return "" if self.state.node(second) else _("Choose the {scan}.").format(scan=words.SCANS[second])
 
     @property
     def why_no_result(self) -> str:
@@ -180,7 +201,11 @@ class Session:
         self._later.run(False)
         if self._depth or self.scene.IsBatchProcessing():
             return  # each ends with a refresh
-        self._watch.only(self._events_to_follow())
+        events = self._events_to_follow()
+        with suppress(InputError):  # the sections give the reason
+            self.view.set_purpose(self.state.settings.preset, self.state.purpose.hidden)
+            events = events.union(*(section.events() for section in self.offered))
+        self._watch.only(events)
         for section in self.sections:
             self.attempt(section, section.refresh)
 

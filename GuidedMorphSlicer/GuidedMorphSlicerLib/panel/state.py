@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -9,8 +10,11 @@ import slicer
 
 from guidedmorph.errors import InputError
 from guidedmorph.settings import Settings
-from GuidedMorphSlicerLib import visits
+from GuidedMorphSlicerLib import reading, visits
+from GuidedMorphSlicerLib.changes import why_outdated
 from GuidedMorphSlicerLib.i18n import tr as _
+from GuidedMorphSlicerLib.panel.purposes import Purpose, purpose_of
+from GuidedMorphSlicerLib.prostate.fusion import GlandResult
 from GuidedMorphSlicerLib.results import Result
 from GuidedMorphSlicerLib.series.results import Series
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
@@ -25,9 +29,14 @@ OF_SCAN = {
     "fixed": ("fixed_labels", *(f"fixed_{kind}" for kind in _KINDS)),
     "moving": ("labels", *(f"moving_{kind}" for kind in _KINDS)),
 }
+_OF_PROSTATE_SCAN = {
+    "fixed": ("fixed_clicks", "fixed_driving", "cores"),
+    "moving": ("moving_clicks", "moving_driving", "target_points", "target_lesions"),
+}
 OF_PAIR = ("initial", "result", "series", "carry", "to_add")
 _LISTS_OF_SCAN = {"fixed": ("more_phases", "more_priors"), "moving": ("followers",)}
 PHASES = "breast-phases"
+ZONES = "*"
 
 
 class State:
@@ -55,9 +64,57 @@ class State:
             self.forget(role)
         self._set(role, node)
 
+    def scan(self, side: str) -> Node | None:
+        """The volume that is displayed, also of a series."""
+        return visits.shown_as(self.node(side))
+
+    def drawn_on(self, side: str) -> Sequence[Node]:
+        return [node for role in roles_of(side) if (node := self.node(role))]
+
+    def mask(self, role: str) -> reading.Mask | None:
+        """With the chosen segment of a segmentation, or its only one."""
+        node = self.node(role)
+        segment_ids: Sequence[str] = (
+            node.GetSegmentation().GetSegmentIDs() if node and node.IsA(reading.SEGMENTATION) else ()
+        )
+        chosen = segment_ids[0] if len(segment_ids) == 1 else self.value("segments", {}).get(role)
+        return (node, chosen) if chosen in segment_ids else node
+
+    def placed(self, role: str) -> Node | None:
+        """A point list, unless it is still empty."""
+        node = self.node(role)
+        return node if node and reading.placed(node) else None
+
+    def choose_segment(self, role: str, segment_id: str | None) -> None:
+        """`ZONES` stands for all of them."""
+        if (segments := self.value("segments", {})).get(role) != segment_id:
+            self.keep("segments", segments | {role: segment_id})
+
+    @property
+    def targets(self) -> Sequence[reading.Mask]:
+        """Where the lesions share a segmentation with the gland, every other segment is one."""
+        found, lesions = reading.listed(self.node("target_points")), self.node("target_lesions")
+        gland, gland_id = reading.split(self.mask("moving_mask"))
+        if lesions and lesions is gland and gland_id:
+            return found + [(lesions, each) for each in lesions.GetSegmentation().GetSegmentIDs() if each != gland_id]
+        return found + reading.listed(lesions)
+
+    @property
+    def purpose(self) -> Purpose:
+        return purpose_of(self.settings.preset)
+
+    def choose_purpose(self, preset: str) -> None:
+        """A result stays only if the new purpose can show it."""
+        if purpose_of(preset).has_glands != self.purpose.has_glands:
+            for role in OF_PAIR:
+                self._set(role, None)
+        self.settings = replace(self.settings, preset=preset)
+
     def forget(self, scan: str) -> None:
-        for role in (*OF_SCAN[scan], *OF_PAIR):
+        for role in (*roles_of(scan), *OF_PAIR):
             self._set(role, None)
+        if scan == "fixed":
+            self._set("confirmed", None)
         for role in _LISTS_OF_SCAN[scan]:
             self.choose_list(role, ())
         if scan == "fixed" and self.value("reference", 0):
@@ -92,7 +149,7 @@ class State:
             node_a, node_b = self.node(a), self.node(b)
             self._set(a, node_b)
             self._set(b, node_a)
-        for role in OF_PAIR:
+        for role in (*OF_PAIR, *_OF_PROSTATE_SCAN["fixed"], *_OF_PROSTATE_SCAN["moving"]):
             self._set(role, None)
         self.choose_list("followers", ())
 
@@ -103,6 +160,8 @@ class State:
             result = Result(node)
             prior = Series.of_fit(result)
             study = prior.current if prior else None
+            if bool(fusion := GlandResult.of(result)) != self.purpose.has_glands:
+                self.choose_purpose(result.settings["preset"])
             self.choose("fixed", _whole(study) or result.fixed)
             self.choose("moving", _whole(prior) or result.moving)
             if study and prior:
@@ -111,8 +170,23 @@ class State:
                 for role, given in result.inputs.items():  # going from prior to prior must not lose their outlines
                     if not isinstance(given, tuple | list):
                         self._set(role, given)
+            if fusion:
+                self._take_inputs(result)
         self._set("result", node)
         self._set("series", study.node if study else None)
+
+    def _take_inputs(self, result: Result) -> None:
+        """Its outlines, and whatever else the panel lacks. Targets that have been chosen are never dropped."""
+        inputs = result.inputs | dict(zip(("fixed_driving", "moving_driving"), result.drive_points or (), strict=False))
+        for source in inputs.pop("targets", ()):
+            node = reading.split(source)[0]
+            inputs["target_points" if node.IsA(reading.MARKUPS) else "target_lesions"] = node
+        for role, given in inputs.items():
+            if not isinstance(given, list) and (role.endswith("_mask") or not self.node(role)):
+                node, segment_id = reading.split(given)
+                self._set(role, node)
+                if role.endswith("_mask"):
+                    self.choose_segment(role, segment_id or ZONES)
 
     def choose_series(self, node: Node | None) -> None:
         """Show a corrected series or a study, together with the scans that it was made from."""
@@ -146,6 +220,19 @@ class State:
         return Result(node) if node else None
 
     @property
+    def why_outdated(self) -> str:
+        """Why the result does not describe what the panel has chosen; empty if it does."""
+        if not (result := self.result):
+            return ""
+        if not (fusion := GlandResult.of(result)):
+            return why_outdated(result)
+        return fusion.why_not_of(self.gland_inputs)
+
+    @property
+    def gland_inputs(self) -> dict[str, Any]:
+        return {role: self.mask(role) for role in ("fixed_mask", "moving_mask")} | {"targets": self.targets}
+
+    @property
     def settings(self) -> Settings:
         return Settings(**self.value("settings", {}))
 
@@ -168,6 +255,9 @@ class State:
         return record
 
     def _set(self, role: str, node: Node | None) -> None:
+        if role.endswith("_mask") and node is not self.node(role):
+            with suppress(InputError):  # a newer release's record is left as it is
+                self.choose_segment(role, None)
         if node or self.parameter_node:
             self._holder().SetNodeReferenceID(role, node.GetID() if node else None)
 
@@ -179,6 +269,11 @@ class State:
         holder.SetSingletonTag(MODULE)
         holder.SetAttribute("ModuleName", MODULE)
         return self._scene.AddNode(holder)
+
+
+def roles_of(scan: str) -> tuple[str, ...]:
+    """Of all that is drawn on the "fixed" or the "moving" scan."""
+    return (*OF_SCAN[scan], *_OF_PROSTATE_SCAN[scan])
 
 
 def _whole(series: Series | None) -> Node | None:

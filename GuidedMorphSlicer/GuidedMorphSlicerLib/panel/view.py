@@ -8,6 +8,7 @@ import qt
 import slicer
 import vtk
 
+from GuidedMorphSlicerLib.naming import reworded
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
 # By class: the signal that reports the user's change, and the property that holds the value.
@@ -22,6 +23,7 @@ _CONTROLS = {
 }
 # A tint and an edge, so that the text keeps the colour of Slicer's light or dark theme.
 _TONE = "QLabel {{ background: rgba({0}, 45); border-left: 4px solid rgb({0}); padding: 6px; }}"
+_ROW_PX = 22
 _TONES = {"good": "46, 160, 67", "review": "230, 160, 0", "failed": "215, 50, 50", "info": "70, 130, 200"}
 
 
@@ -46,12 +48,32 @@ class View:
         self.ui = slicer.util.childWidgetVariables(root)
         self._widgets = vars(self.ui)
         self._choices: dict[str, Mapping[str, str]] = {}
-        self._tips: dict[str, str] = {}
         self._rows: dict[str, Sequence[Sequence[str]]] = {}
         self._captions: dict[str, Mapping[str, str]] = {}
         self._timers: list[Timer] = []
+        self._preset = ""
+        self._barred: set[str] = set()  # by the purpose
+        self._wanted: dict[str, bool] = {}  # by the sections
+        self._texts = {  # those of the .ui file
+            (name, kind): text
+            for name, widget in self._widgets.items()
+            for kind in ("toolTip", "text")
+            if isinstance(text := getattr(widget, kind, ""), str) and text
+        }
         for selector in slicer.util.findChildren(root, className="qMRMLNodeComboBox"):
             selector.setMRMLScene(scene)
+
+    def set_purpose(self, preset: str, hidden: set[str]) -> None:
+        """From now on these widgets stay hidden, and every text calls the scans what the preset does."""
+        if preset == self._preset:
+            return
+        before, self._preset = self._preset, preset
+        changed, self._barred = hidden ^ self._barred, hidden
+        for name in changed & self._widgets.keys():
+            self.set_visible(name, self._wanted.get(name, True))
+        for (name, kind), text in self._texts.items():
+            if reworded(text, preset) != reworded(text, before):
+                setattr(self._widgets[name], kind, reworded(text, preset))
 
     def on(self, name: str, action: Callable[..., None]) -> None:
         """`action` gets the new value: nothing from a button, a key from a choice, row and column from a table."""
@@ -89,9 +111,9 @@ class View:
         style = _TONE.format(_TONES[tone]) if tone else ""
         if label.styleSheet != style:
             label.styleSheet = style
-        self.show(name, text)
+        self.show(name, reworded(text, self._preset))
         label.toolTip = f"<pre>{html.escape(details)}</pre>" if details else ""
-        label.visible = bool(text)
+        self.set_visible(name, bool(text))
 
     def show_progress(self, name: str, share_done: float | None) -> None:
         bar = self._widgets[name]
@@ -108,11 +130,17 @@ class View:
         table.setHorizontalHeaderLabels(list(titles))
         for row, cells in enumerate(rows):
             for column, text in enumerate(cells):
-                table.setItem(row, column, qt.QTableWidgetItem(text))
+                table.setItem(row, column, qt.QTableWidgetItem(reworded(text, self._preset)))
         table.resizeColumnsToContents()
 
     def set_visible(self, name: str, visible: bool) -> None:
-        self._widgets[name].visible = visible
+        self._wanted[name] = visible
+        self._widgets[name].visible = visible and name not in self._barred
+
+    def fit_rows(self, name: str, most: int) -> None:
+        """Make a table as tall as its rows, with room for its titles and a scroll bar."""
+        table = self._widgets[name]
+        table.minimumHeight = table.maximumHeight = _ROW_PX * (min(table.rowCount, most) + 2)
 
     def set_row_visible(self, name: str, visible: bool) -> None:
         for each in (name, f"{name}Title"):
@@ -127,8 +155,8 @@ class View:
     def disable(self, name: str, why: str) -> None:
         """Disabled for this reason, which becomes its tooltip; or enabled, if there is none."""
         widget = self._widgets[name]
-        usual_tip = self._tips.setdefault(name, widget.toolTip)
-        widget.enabled, widget.toolTip = not why, why or usual_tip
+        usual_tip = self._texts.setdefault((name, "toolTip"), "")
+        widget.enabled, widget.toolTip = not why, reworded(why or usual_tip, self._preset)
 
     def list_only(self, name: str, kind: str, attribute: str) -> None:
         self._widgets[name].addAttribute(kind, attribute)
@@ -145,6 +173,16 @@ class View:
 
     def ask_file_to_save(self, title: str, name: str, kinds: str) -> str:
         return str(qt.QFileDialog.getSaveFileName(self._root, title, name, kinds))
+
+    def ask_folder(self, title: str) -> str:
+        return str(qt.QFileDialog.getExistingDirectory(self._root, title, ""))
+
+    def edit_segment(self, segmentation: Node, segment_id: str, scan: Node) -> None:
+        slicer.util.selectModule("SegmentEditor")
+        editor = slicer.util.getModuleWidget("SegmentEditor").editor
+        editor.setSegmentationNode(segmentation)
+        editor.setSourceVolumeNode(scan)
+        editor.setCurrentSegmentID(segment_id)
 
     def show_scan(self, node: Node) -> None:
         if slicer.app.layoutManager():

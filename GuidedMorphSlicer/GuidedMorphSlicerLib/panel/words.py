@@ -5,11 +5,6 @@ from collections.abc import Iterable
 from GuidedMorphSlicerLib.i18n import tr as _
 
 SETTINGS = {
-    "preset": {
-        "breast-visits": _("Breast MRI: compare two visits"),
-        "breast-phases": _("Breast MRI: motion between phases"),
-        "general": _("Other 3D scans"),
-    },
     "stop_after": {
         "rigid": _("Shift and turn (rigid)"),
         "affine": _("Stretch as a whole (affine)"),
@@ -22,11 +17,14 @@ SETTINGS = {
     "device": {"auto": _("GPU if there is one"), "cpu": _("CPU"), "cuda": _("GPU")},
 }
 
+SCANS = {"fixed": _("current scan"), "moving": _("prior scan")}
+
 STEPS = {
     "load": _("Starting the engine"),
     "prepare": _("Preparing the scans"),
     "read": _("Reading the scans"),
     "mask": _("Finding the organ"),
+    "outline": _("Outlining the gland"),
     "start": _("Finding a starting position"),
     "rigid": _("Shifting and turning"),
     "affine": _("Aligning as a whole"),
@@ -65,7 +63,13 @@ STUDY_MODES = {
     "differences": _("Current minus prior"),
 }
 
-STAGES = {"unregistered": _("Unregistered"), "affine": _("Affine"), "deformable": _("Deformable")}
+STAGES = {
+    "unregistered": _("Unregistered"),
+    "centred": _("None (glands centred only)"),
+    "rigid": _("Rigid"),
+    "affine": _("Affine"),
+    "deformable": _("Deformable"),
+}
 
 VERDICTS = {
     "good": _("Aligned. The automatic checks found no problem; confirm it in the overlay."),

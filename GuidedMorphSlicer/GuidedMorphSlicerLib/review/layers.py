@@ -65,11 +65,11 @@ class Layers:
         self._setting_windows = False
 
     def set_stage(self, fixed_to_moving: VtkTransform) -> None:
-        _hold(self.staged.GetParentTransformNode(), bridge.chain(fixed_to_moving, self._scans.moving.world_to_local))
+        hold(self.staged.GetParentTransformNode(), bridge.chain(fixed_to_moving, self._scans.moving.world_to_local))
         # Without the overall shift, which could carry the whole grid out of the view.
         centre_ras = self._scans.fixed.grid.centre_ras
         back = translation(centre_ras - fixed_to_moving.TransformDoublePoint(centre_ras))
-        _hold(self.grid, bridge.chain(fixed_to_moving, bridge.linear_transform(back)))
+        hold(self.grid, bridge.chain(fixed_to_moving, bridge.linear_transform(back)))
 
     def set_mode(self, mode: str) -> None:
         fixed = {"fusion": self._green, "jacobian": self._dim, "doubt": self._dim}.get(mode, self._grey)
@@ -140,7 +140,7 @@ class Layers:
 
     def _stand_in(self, scan: Scan) -> Node:
         parent = self._helpers.add(slicer.vtkMRMLTransformNode())
-        _hold(parent, scan.world_to_local)
+        hold(parent, scan.world_to_local)
         node = self._volume(self._grey)
         node.SetIJKToRASMatrix(bridge.vtk_matrix(scan.ijk_to_local))
         node.SetAndObserveImageData(scan.image)
@@ -204,7 +204,7 @@ class Layers:
         return node
 
 
-def _hold(node: Node, from_parent: VtkTransform) -> None:
+def hold(node: Node, from_parent: VtkTransform) -> None:
     matrix = bridge.matrix_if_linear(from_parent)
     node.SetAndObserveTransformFromParent(from_parent if matrix is None else bridge.linear_transform(matrix))
 

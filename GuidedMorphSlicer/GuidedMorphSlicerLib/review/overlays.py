@@ -9,7 +9,7 @@ import vtk
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.transform import Registration
-from GuidedMorphSlicerLib import landmarks, reading
+from GuidedMorphSlicerLib import landmarks, reading, writing
 from GuidedMorphSlicerLib.changes import registered_scans
 from GuidedMorphSlicerLib.results import RECORD, Result
 from GuidedMorphSlicerLib.review.views import View
@@ -42,7 +42,7 @@ class Overlays:
 
     def _update(self, now: bool = False) -> None:
         scene = self._scene
-        if self._is_busy or (scene.IsBatchProcessing() and not now):
+        if self._is_busy or ((scene.IsBatchProcessing() or writing.is_adding()) and not now):
             return
         self._is_busy = True
         try:
@@ -53,7 +53,7 @@ class Overlays:
             self._limits.bar({node: {view for view in fits if not fits[view] & on} for node, on in places.items()})
             # Copies, point lists, display nodes and parents all arrive as references. A check's table holds its lists.
             tables = [node for node in scene.GetNodes() if node.IsA("vtkMRMLTableNode")]
-            events = {(scene, scene.NodeAddedEvent), (scene, scene.EndBatchProcessEvent)}
+            events = {(scene, scene.NodeAddedEvent), (scene, scene.EndBatchProcessEvent), (scene, writing.ADDED_EVENT)}
             for node in (*places, *tables, *(result.node for result in results)):
                 kinds = node.ReferenceAddedEvent, node.ReferenceModifiedEvent, node.ReferenceRemovedEvent
                 events |= {(node, kind) for kind in kinds}
@@ -82,7 +82,7 @@ class Overlays:
         for side, node in _inputs(ours):
             places[node].add(side)
         places |= _copies(ours)
-        drawn = reading.SEGMENTATION, reading.MARKUPS
+        drawn = reading.SEGMENTATION, reading.MARKUPS, reading.MODEL
         return {node: self._displayed(node, on) for node, on in places.items() if any(map(node.IsA, drawn))}
 
     def _displayed(self, node: Node, on: set[str]) -> set[str]:
@@ -99,8 +99,8 @@ class Overlays:
 def _inputs(result: Result) -> Iterator[tuple[str, Node]]:
     """What was drawn on a scan itself, with that scan's side."""
     for name, given in result.inputs.items():
-        for node in given if isinstance(given, list) else [given[0] if isinstance(given, tuple) else given]:
-            yield "fixed" if name.startswith("fixed") else "moving", node
+        for source in reading.sources(given):
+            yield "fixed" if name.startswith(("fixed", "cores")) else "moving", reading.split(source)[0]
     for lists in (landmarks.lists_of(result.node), result.drive_points or ()):
         yield from zip(("fixed", "moving"), lists, strict=False)
     for side in ("fixed", "moving"):
@@ -112,4 +112,5 @@ def _copies(result: Result) -> dict[Node, set[str]]:
     places: dict[Node, set[str]] = {node: set() for node in result.carried}
     places |= {node: {"warped"} for node in (*result.labels, result.points, *result.carried_to("fixed")) if node}
     places |= {node: {"moving"} for node in result.carried_to("moving")}
+    places |= {node: set() for role in ("targets", "regions", "cores") if (node := result.part(role))}  # see `Glands`
     return places | ({result.unmatched: {"fixed"}} if result.unmatched else {})

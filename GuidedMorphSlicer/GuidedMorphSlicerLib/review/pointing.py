@@ -11,6 +11,7 @@ from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.review.helpers import Helpers
 from GuidedMorphSlicerLib.review.views import View
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
+from GuidedMorphSlicerLib.writing import keeping_place_mode
 
 _FOUND, _FLAGGED = (0.2, 1.0, 1.0), (1.0, 0.3, 0.2)
 
@@ -114,7 +115,5 @@ def _point_list(helpers: Helpers, views: Sequence[View], name: str) -> Node:
         display.AddViewNodeID(view.slice.GetID())
     node = slicer.vtkMRMLMarkupsFiducialNode()
     node.SetAndObserveDisplayNodeID(display.GetID())  # first, or the Markups logic adds one that would be saved
-    active = _active_list(helpers.scene)
-    helpers.add(node, name)
-    _set_active_list(helpers.scene, *active)  # the Markups logic sends the user's next points to any new list
-    return node
+    with keeping_place_mode(helpers.scene):
+        return helpers.add(node, name)

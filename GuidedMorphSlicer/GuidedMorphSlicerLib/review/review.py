@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -16,14 +16,17 @@ from guidedmorph.geometry.space import Array
 from GuidedMorphSlicerLib import reading
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.i18n import tr as _
+from GuidedMorphSlicerLib.naming import reworded
+from GuidedMorphSlicerLib.prostate.fusion import GlandResult
 from GuidedMorphSlicerLib.resuming import reviewed
 from GuidedMorphSlicerLib.review import planes
+from GuidedMorphSlicerLib.review.glands import Glands
 from GuidedMorphSlicerLib.review.helpers import Helpers
 from GuidedMorphSlicerLib.review.layers import Layers
 from GuidedMorphSlicerLib.review.overlays import Overlays
 from GuidedMorphSlicerLib.review.pointing import Clicks, Marker
 from GuidedMorphSlicerLib.review.scans import Scans
-from GuidedMorphSlicerLib.review.state import MODES, STAGES, Before, State, forget
+from GuidedMorphSlicerLib.review.state import Before, State, choices, forget
 from GuidedMorphSlicerLib.review.views import LEFT, RIGHT, SIDE_BY_SIDE, Blend, View, borrow, set_layout
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
 _CURRENT, _PRIOR = _("Current, original"), _("Prior, original")
 _PRIOR_AT = {
     "unregistered": _PRIOR,
+    "centred": _("Prior, not aligned (glands centred)"),
     "affine": _("Prior, warped (affine)"),
     "deformable": _("Prior, warped (deformable)"),
 }
@@ -76,9 +80,13 @@ class Review:
         self._markers = [Marker(self._helpers, view) for view in self._views]
         self._clicks = Clicks(self._helpers, self._views, self.jump, self._tell)
         self._overlays = Overlays(result, self._scans.registration, self._views)
+        fusion = self._scans.fusion
+        self._glands = Glands(self._helpers, fusion, self._scans, self._views, self._tell) if fusion else None
         self._layers.set_window(*(self._state.window or self._first_window()))
         if transform_node not in saved:
             self._left.fit(self._layers.fixed, self._scans.fixed.grid)
+            if fusion:
+                self._left.reach(self._first_point_ras(fusion))
         self._sizes = self._view_sizes()
         self._open.append(self)
         self._before.write(transform_node)
@@ -105,6 +113,14 @@ class Review:
     @property
     def stage(self) -> str:
         return self._state.stage
+
+    @property
+    def modes(self) -> Sequence[str]:
+        return choices(self._glands is not None)[0]
+
+    @property
+    def stages(self) -> Sequence[str]:
+        return choices(self._glands is not None)[1]
 
     @property
     def fade(self) -> float:
@@ -135,7 +151,7 @@ class Review:
 
     def show(self, mode: str) -> None:
         self._require_open()
-        self._state.mode, self._state.unwarped = _one_of(mode, MODES, _("review mode")), False
+        self._state.mode, self._state.unwarped = _one_of(mode, self.modes, _("review mode")), False
         self._arrange()
 
     def show_originals(self) -> None:
@@ -146,7 +162,7 @@ class Review:
 
     def set_stage(self, stage: str) -> None:
         self._require_open()
-        self._state.stage, self._state.unwarped = _one_of(stage, STAGES, _("stage")), False
+        self._state.stage, self._state.unwarped = _one_of(stage, self.stages, _("stage")), False
         self._arrange()
 
     def set_fade(self, share: float) -> None:
@@ -190,9 +206,19 @@ class Review:
             self._follow(view)
             self._draw()
             if missing:
-                self.notice = missing
+                self.notice = self._named(missing)
                 self._markers[self._views.index(view)].show(point, _("No match"))
         return None if missing else moving if from_fixed else fixed
+
+    def go_to(self, fixed_ras: ArrayLike) -> None:
+        """Scroll to a point of the fixed scan as the final result has it, and leave the mode as it is."""
+        self._require_open()
+        self._state.stage, self._state.finding_ras = "deformable", None
+        with self._changing():
+            self._show()
+            self._left.reach(np.asarray(fixed_ras, dtype=float))
+            self._follow(self._left, np.asarray(fixed_ras, dtype=float))
+            self._draw()
 
     def follow_clicks(self, follow: bool = True) -> None:
         """While on, a click in either view is a `jump`. A right click, or choosing another mouse mode, turns it off.
@@ -208,8 +234,11 @@ class Review:
                 self._state.finding_ras, self.notice = None, ""
                 self._mark_finding()
 
-    def captions(self) -> dict[str, str]:
-        """By view name, what the view shows now. Empty for a view that has been given other volumes."""
+    def captions(self, chosen: Mapping[str, Any] | None = None) -> dict[str, str]:
+        """By view name, what the view shows now. Empty for a view that has been given other volumes.
+
+        A prostate result is called out of date if `chosen` has other outlines or targets than its own.
+        """
         if not self.is_open:
             return {LEFT: "", RIGHT: ""}
         prior, share = self._prior_name, self._left.composite.GetForegroundOpacity()
@@ -230,12 +259,16 @@ class Review:
             "grid": f"{_CURRENT}\n" + _("Grid: {prior}").format(prior=prior),
             "doubt": f"{_CURRENT}\n{doubt}",
         }[self.mode]
-        if self.mode in ("jacobian", "grid") and self.stage == "unregistered":
+        if self.mode in ("jacobian", "grid") and self.stage in ("unregistered", "centred"):
             left = f"{_CURRENT}\n" + _("Unregistered, so no deformation to show")
         if self.has_unmatched and self.showing_unmatched:
             left += "\n" + _("Orange outline: not matched (no diagnosis)")
         right = _PRIOR if self._right_is_original else prior
-        return {view.name: text if view.is_ours else "" for view, text in zip(self._views, (left, right), strict=True)}
+        if self._glands:
+            left += f"\n{self._glands.caption(False, chosen or {})}"
+            right += f"\n{self._glands.caption(self._right_is_original, chosen or {})}"
+        texts = map(self._named, (left, right))
+        return {view.name: text if view.is_ours else "" for view, text in zip(self._views, texts, strict=True)}
 
     def close(self) -> None:
         """Give the views back as they were, and leave nothing in the scene."""
@@ -246,6 +279,8 @@ class Review:
         self._open.remove(self)
         self._clicks.stop()
         self._overlays.close()
+        if self._glands:
+            self._glands.close()
         self._before.restore(self._scene, self._views)
         self._helpers.remove()
         self._tell()
@@ -258,7 +293,8 @@ class Review:
     def _right_shows(self) -> str | None:
         if self._right_is_original or self.stage == "unregistered":
             return "moving"
-        return "warped" if self.stage == "deformable" or self._scans.registration.forward.field is None else None
+        is_final = self.stage == "affine" and self._scans.registration.forward.field is None
+        return "warped" if self.stage == "deformable" or is_final else None
 
     @property
     def _prior_name(self) -> str:
@@ -266,15 +302,24 @@ class Review:
         stage = "affine" if self.stage == "deformable" and not has_field else self.stage
         axes = self._scans.registration.forward.affine_ras[:3, :3]
         is_rigid = np.allclose(axes.T @ axes, np.eye(3), rtol=0, atol=1e-4)
-        return _RIGID if stage == "affine" and is_rigid else _PRIOR_AT[stage]
+        return self._named(_RIGID if stage == "rigid" or (stage == "affine" and is_rigid) else _PRIOR_AT[stage])
+
+    def _named(self, text: str) -> str:
+        return reworded(text, self._scans.preset)
 
     def _require_open(self) -> None:
         if not self.is_open:
             raise InputError(_("This review has been closed; open a new one on the result."))
 
+    def _first_point_ras(self, fusion: GlandResult) -> Array:
+        """The first target that is in the scan, or else the gland's centre."""
+        found = [np.array(row["fixed_ras"]) for row in fusion.targets if row["fixed_ras"]]
+        return next(filter(self._scans.fixed.contains, found), bridge.centre_ras(fusion.fusion.fixed_gland))
+
     def _first_window(self) -> list[float]:
         display = self._scans.fixed.node.GetDisplayNode()
-        if reading.is_a(display, "vtkMRMLScalarVolumeDisplayNode") and display.GetWindow() > 0:
+        has_window = reading.is_a(display, "vtkMRMLScalarVolumeDisplayNode") and display.GetWindow() > 0
+        if has_window and not self._scans.fusion:  # an ultrasound's own window could white out the MRI
             return [display.GetWindow(), display.GetLevel()]
         low, high = self._scans.usual_range.tolist()
         return [high - low or 1.0, (low + high) / 2]
@@ -321,8 +366,8 @@ class Review:
         layers.set_mode(mode)
         # Slicer writes these names in the corner of each view.
         fixed_name, moving_name = self._scans.fixed.node.GetName(), self._scans.moving.node.GetName()
-        layers.fixed.SetName(f"{_CURRENT}: {fixed_name}")
-        layers.original.SetName(f"{_PRIOR}: {moving_name}")
+        layers.fixed.SetName(f"{self._named(_CURRENT)}: {fixed_name}")
+        layers.original.SetName(f"{self._named(_PRIOR)}: {moving_name}")
         layers.staged.SetName(f"{prior}: {moving_name}")
         layers.matched.SetName(f"{prior}: {moving_name}")
         layers.difference.SetName(_("Minus {prior}").format(prior=prior))
@@ -342,6 +387,8 @@ class Review:
         self._right.show(Blend(layers.original if self._right_is_original else layers.staged))
         layers.annotate(mode, self._state.outline)
         self._overlays.show(self._right_shows)
+        if self._glands:
+            self._glands.show(self.stage, self._right_is_original)
         self._drawn_plane, self.notice = None, ""
         self._mark_finding()
 
@@ -355,11 +402,11 @@ class Review:
         for marker, point in zip(self._markers, (fixed, moving), strict=True):
             marker.show(point)
 
-    def _follow(self, leader: View) -> None:
+    def _follow(self, leader: View, near_ras: Array | None = None) -> None:
         """Put the other view on the same plane; beside an original scan, on the same tissue near the finding."""
         scans, shift_ras = self._scans, np.zeros(3)
         if self._right_is_original:
-            anchor = np.array(self._state.finding_ras or scans.fixed.grid.centre_ras)
+            anchor = np.array(self._state.finding_ras or scans.fixed.grid.centre_ras) if near_ras is None else near_ras
             across = scans.to_moving if leader is self._left else scans.to_fixed
             here = planes.onto_plane(anchor if leader is self._left else scans.to_moving(anchor), leader.slice_to_ras)
             shift_ras = across(here) - here
@@ -403,7 +450,8 @@ class Review:
     def _check_nodes(self) -> None:
         scans = self._scans.fixed, self._scans.moving
         needed = [self.node, *(scan.node for scan in scans), *self._helpers.nodes]
-        if not all(map(self._scene.IsNodePresent, needed)) or any(s.node.GetImageData() is not s.image for s in scans):
+        needed += self._glands.needed_nodes if self._glands else []
+        if not all(map(self._scene.IsNodePresent, needed)) or any(s.node.GetImageData() is not s.source for s in scans):
             self.close()
 
 

@@ -11,6 +11,7 @@ from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.changes import RegisteredScan, registered_scans
+from GuidedMorphSlicerLib.prostate.fusion import GlandResult
 from GuidedMorphSlicerLib.results import Result
 from GuidedMorphSlicerLib.vtk_bridge import Node, VtkImage, VtkTransform
 
@@ -22,7 +23,8 @@ _MATCH_PERCENTILES = np.linspace(5, 90, 18)
 @dataclass(frozen=True, eq=False)
 class Scan:
     node: Node
-    image: VtkImage
+    source: VtkImage  # the node's own voxels
+    image: VtkImage  # the same, or their one channel
     ijk_to_local: Array
     world_to_local: VtkTransform  # a copy of its parent transforms, so that a later parent cannot warp an "original"
     grid: Grid  # in the world; under a non-linear parent, a box around the scan
@@ -31,14 +33,15 @@ class Scan:
     def of(cls, scan: RegisteredScan) -> Scan:
         world_to_local, node = bridge.frozen(scan.world_to_local()), scan.node
         assert node
-        return cls(node, node.GetImageData(), bridge.matrix_from(node.GetIJKToRASMatrix), world_to_local, scan.grid)
+        image, ijk_to_local = node.GetImageData(), bridge.matrix_from(node.GetIJKToRASMatrix)
+        return cls(node, image, bridge.grey(image), ijk_to_local, world_to_local, scan.grid)
 
     @classmethod
     def in_world(cls, node: Node) -> Scan:
         """A volume that a result made, where it was made."""
         image, ijk_to_ras = node.GetImageData(), bridge.matrix_from(node.GetIJKToRASMatrix)
         grid = Grid(image.GetDimensions()[::-1], ijk_to_ras)
-        return cls(node, image, ijk_to_ras, bridge.linear_transform(np.eye(4)), grid)
+        return cls(node, image, image, ijk_to_ras, bridge.linear_transform(np.eye(4)), grid)
 
     def contains(self, point_ras: Array) -> bool:
         ijk = bridge.mapped(self._world_to_ijk(), point_ras[None])[0]
@@ -72,17 +75,20 @@ class Scans:
         self.registration = result.registration()
         forward = self.registration.forward
         self.fixed, self.moving = map(Scan.of, registered_scans(result, self.registration))
-        self.fixed_to_moving = {
-            "unregistered": bridge.linear_transform(np.eye(4)),
-            "affine": bridge.linear_transform(forward.affine_ras),
-            "deformable": bridge.vtk_transform(forward),
-        }
+        self.preset = str(result.settings.get("preset"))
+        self.fusion = GlandResult.of(result)
+        linear = (
+            self.fusion.earlier_stages if self.fusion else {"unregistered": np.eye(4), "affine": forward.affine_ras}
+        )
+        self.fixed_to_moving = {stage: bridge.linear_transform(matrix) for stage, matrix in linear.items()}
+        self.fixed_to_moving["deformable"] = bridge.vtk_transform(forward)
         samples = forward.grid.coarsened(float(forward.grid.extent_mm.prod() ** (1 / 3) / _MATCH_SAMPLES))
         fixed, moving = self.fixed.sampled(samples), self.moving.sampled(samples, self.fixed_to_moving["deformable"])
         known = fixed[np.isfinite(fixed)]
         self.usual_range = np.percentile(known, [0.1, 99.9]) if known.size else np.array([0.0, 1.0])
-        self.is_matched = result.settings.get("preset") != "breast-phases"  # between phases, brightness is the signal
-        self.gain, self.offset = matched_scale(fixed, moving) if self.is_matched else (1.0, 0.0)
+        self.is_matched = self.preset != "breast-phases"  # between phases, brightness is the signal
+        scale = same_range if self.fusion else matched_scale
+        self.gain, self.offset = scale(fixed, moving) if self.is_matched else (1.0, 0.0)
         self.unmatched = result.unmatched
         self.doubt = Scan.in_world(result.doubt) if result.doubt else None
 
@@ -91,6 +97,16 @@ class Scans:
 
     def to_fixed(self, moving_ras: Array) -> Array:
         return self.registration.moving_to_fixed(moving_ras[None])[0]
+
+
+def same_range(fixed: Array, moving: Array) -> tuple[float, float]:
+    """The gain and offset that let one window serve two modalities, whose values have nothing in common."""
+    known = [values[np.isfinite(values)] for values in (fixed, moving)]
+    if not all(values.size for values in known):
+        return 1.0, 0.0
+    to, start = (np.percentile(values, [0.1, 99.9]) for values in known)
+    gain = float(np.ptp(to) / np.ptp(start)) if np.ptp(to) and np.ptp(start) else 1.0
+    return gain, float(to[0] - gain * start[0])
 
 
 def matched_scale(fixed: Array, moving: Array) -> tuple[float, float]:

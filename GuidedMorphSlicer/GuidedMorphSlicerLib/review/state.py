@@ -20,6 +20,13 @@ _BEFORE = "GuidedMorph.ViewsBeforeReview"
 _LAYERS = 3
 
 
+def choices(has_glands: bool) -> tuple[Sequence[str], Sequence[str]]:
+    """A result's modes and stages. Two modalities cannot be subtracted, and outlines leave no map of doubt."""
+    if not has_glands:
+        return MODES, STAGES
+    return [mode for mode in MODES if mode not in ("subtraction", "doubt")], ("centred", "rigid", "deformable")
+
+
 @dataclass
 class State:
     mode: str = "side-by-side"

@@ -16,7 +16,7 @@ class Correcting(Section):
         self._placing_on: dict[str, str] = {}  # what the views showed when placing began
         self.on("driveButton", self._place)
         self.on("undriveButton", lambda: self._current().remove_last_pair())
-        self.on("rerunButton", lambda: self.session.section(Engine).when_installed(self, self._rerun))
+        self.on("rerunButton", self._begin)
 
     def release(self) -> None:
         if self._correction:
@@ -72,6 +72,20 @@ class Correcting(Section):
         review = self.session.section(Reviewing).prepare_for_placing()
         self._placing_on = review.captions()
         self._current().place_pair(review.slice_nodes)
+        if self._runs_anew:
+            for role, node in zip(("fixed_driving", "moving_driving"), self._current().lists or (), strict=True):
+                self.state.choose(role, node)
+
+    @property
+    def _runs_anew(self) -> bool:
+        """A fit of outlines is quick, so the pairs join all else that the panel has chosen."""
+        return self.state.purpose.has_glands
+
+    def _begin(self) -> None:
+        if self._runs_anew:
+            self.session.section(Register).begin()
+        else:
+            self.session.section(Engine).when_installed(self, self._rerun)
 
     def _rerun(self) -> None:
         self.session.run_job(self, self._current().start(), self.session.section(Register).finish)

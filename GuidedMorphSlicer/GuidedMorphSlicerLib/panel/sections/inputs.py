@@ -18,6 +18,7 @@ SELECTORS = {
 
 class Inputs(Section):
     message_label = "scansMessage"
+    box = "inputsSection"
 
     def connect(self) -> None:
         for role, name in SELECTORS.items():

@@ -14,6 +14,7 @@ SELECTORS = {
 
 class Lesions(Section):
     message_label = "scansMessage"
+    box = "lesionsSection"
 
     def connect(self) -> None:
         for role, name in SELECTORS.items():

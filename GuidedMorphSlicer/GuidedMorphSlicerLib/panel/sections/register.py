@@ -3,7 +3,6 @@
 from typing import Any
 
 from GuidedMorphSlicerLib import reading
-from GuidedMorphSlicerLib.changes import why_outdated
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.panel import words
 from GuidedMorphSlicerLib.panel.sections.engine import Engine
@@ -21,7 +20,7 @@ class Register(Section):
 
     def connect(self) -> None:
         self._announcing = self.view.timer(0, self._announce)
-        self.on("registerButton", lambda: self.session.section(Engine).when_installed(self, self._start))
+        self.on("registerButton", self.begin)
         self.on("cancelButton", self._cancel)
 
     def refresh(self) -> None:
@@ -29,6 +28,7 @@ class Register(Section):
         is_alone = self.state.is_for_phases and len(self.state.phase_nodes) == 1
         if not (why_not or is_alone) and self.state.node("fixed") is self.state.node("moving"):
             why_not = _("The current and the prior scan are the same; choose two different scans.")
+        why_not = why_not or next(filter(None, (section.why_unready for section in self.session.offered)), "")
         self.view.disable("registerButton", self.session.why_busy or why_not)
         self.view.show_note("registerHint", "" if self.session.task else why_not)
         self.session.show_progress()
@@ -38,8 +38,11 @@ class Register(Section):
         finally:  # a result that cannot be read must not leave another's verdict standing
             self._show_verdict(result)
 
+    def begin(self) -> None:
+        self.session.section(Engine).when_installed(self, self._start)
+
     def _show_verdict(self, result: Result | Series | None) -> None:
-        if result and (fit := self.state.result) and (reason := why_outdated(fit)):
+        if result and (reason := self.state.why_outdated):
             self.view.show_note("verdictText", _("The verdict no longer holds.") + f"\n{reason}", "review")
             self.view.show_note("verdictDetails", "")
             return
@@ -50,12 +53,13 @@ class Register(Section):
 
     def _start(self) -> None:
         options: dict[str, Any] = {}
-        for section in self.session.sections:
+        for section in self.session.offered:
+            section.stop_placing()
             options |= section.options()
         if (phases := self.session.section(Phases)).is_needed:
             job = phases.start(options)
         else:
-            job = self.logic.start(self.state.node("fixed"), self.state.node("moving"), **options)
+            job = self.logic.start(self.state.scan("fixed"), self.state.scan("moving"), **options)
         self.session.run_job(self, job, self.finish)
 
     def finish(self, node: Node) -> None:
@@ -70,7 +74,7 @@ class Register(Section):
         """In an event of its own, so that adding the nodes and opening the overlay do not make one long pause."""
         self._announcing.run(False)
         if self.state.node("result") or self.state.node("series"):
-            for section in self.session.sections:
+            for section in self.session.offered:
                 self.session.attempt(section, section.registered)
         self.session.refresh()
 
@@ -101,7 +105,8 @@ def _computed(seconds: float, device: str) -> str:
 def _details(result: Result) -> list[str]:
     sentences, report = [], result.report
     if report:
-        if (tre := report.get("tre_mm")) and tre["used"] and tre["after"]["mean"] is not None:
+        tre = None if "gland" in report else report.get("tre_mm")  # it stands with the targets, by axis
+        if tre and tre["used"] and tre["after"]["mean"] is not None:
             text = _("Mean landmark error when registered: {after:.1f} mm (was {before:.1f} mm).")
             sentences.append(text.format(before=tre["before"]["mean"], after=tre["after"]["mean"]))
         sentences.append(_computed(sum(report["seconds"].values()), report["device"]))

@@ -2,11 +2,11 @@
 
 from GuidedMorphSlicerLib.panel import words
 from GuidedMorphSlicerLib.panel.session import Section
-from GuidedMorphSlicerLib.review import MODES, STAGES, Review
+from GuidedMorphSlicerLib.review import Review
+from GuidedMorphSlicerLib.review.state import choices
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
 _OFF = "off"
-_FIRST_MODE = "fusion"
 _FLICKER_MS = 500
 
 
@@ -48,8 +48,10 @@ class Reviewing(Section):
             self._review.close()
 
     def registered(self) -> None:
-        if self.state.value("show", True) and not self.state.compares_first:
-            self.open().show(self.state.value("mode", _FIRST_MODE))
+        if self.state.value(self.state.purpose.key("show"), True) and not self.state.compares_first:
+            review, first = self.open(), self.state.purpose.first_mode
+            mode = self.state.value(self.state.purpose.key("mode"), first)
+            review.show(mode if mode in review.modes else first)
 
     def release(self) -> None:
         self.close()
@@ -69,9 +71,10 @@ class Reviewing(Section):
 
     def _fill(self, review: Review | None) -> None:
         mode = review.mode if review else _OFF
-        self.view.show_choice("modeChoice", words.labelled((_OFF, *MODES), words.MODES), mode)
+        modes, stages = (review.modes, review.stages) if review else choices(self.state.purpose.has_glands)
+        self.view.show_choice("modeChoice", words.labelled((_OFF, *modes), words.MODES), mode)
         self.view.show_choice(
-            "stageChoice", words.labelled(STAGES, words.STAGES), review.stage if review else STAGES[-1]
+            "stageChoice", words.labelled(stages, words.STAGES), review.stage if review else stages[-1]
         )
         self.view.show("fadeSlider", round(100 * review.fade) if review else 50)
         self.view.show("followBox", bool(review and review.following_clicks))
@@ -79,6 +82,7 @@ class Reviewing(Section):
         self.view.set_visible("outlineBox", bool(review and review.has_unmatched))
         self.view.disable("reviewBox", self.session.why_no_result)
         self.view.show_note("reviewHint", review.notice if review else self.session.why_no_result)
+        self._show_captions()
         self._flicker.run(mode == "flicker" and self.session.is_shown)
 
     def _adopt(self, review: Review | None) -> None:
@@ -89,15 +93,19 @@ class Reviewing(Section):
             self._changed()
 
     def _changed(self) -> None:
-        self.view.show_captions(self._review.captions() if self._review else {})
+        self._show_captions()
         self.session.refresh_soon()
+
+    def _show_captions(self) -> None:
+        chosen = self.state.gland_inputs if self.review else None
+        self.view.show_captions(self._review.captions(chosen) if self._review else {})
 
     def _show(self, mode: str) -> None:
         if mode == _OFF:
             self.close()
         else:
             self.open().show(mode)
-            self.state.keep("mode", mode)
+            self.state.keep(self.state.purpose.key("mode"), mode)
 
     def _fade(self, percent: int) -> None:
         review = self.open()

@@ -1,15 +1,14 @@
 """Purpose, current scan and prior scan."""
 
-from dataclasses import replace
-
 from guidedmorph.presets import PRESETS
 from GuidedMorphSlicerLib import identity, visits
 from GuidedMorphSlicerLib.i18n import tr as _
-from GuidedMorphSlicerLib.panel import words
+from GuidedMorphSlicerLib.panel.purposes import purpose_of
+from GuidedMorphSlicerLib.panel.sections.outlines import Outlines
 from GuidedMorphSlicerLib.panel.sections.reviewing import Reviewing
 from GuidedMorphSlicerLib.panel.sections.series import Phases
 from GuidedMorphSlicerLib.panel.session import Section, Task
-from GuidedMorphSlicerLib.sample import Sample, SampleJob, SampleSeries, SampleSeriesJob
+from GuidedMorphSlicerLib.sample import Sample, SampleProstate, SampleSeries
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
 _TITLES = {False: (_("Current scan:"), _("Prior scan:")), True: (_("Series or phase 0:"), _("Phase 1:"))}
@@ -19,7 +18,7 @@ class Scans(Section):
     message_label = "scansMessage"
 
     def connect(self) -> None:
-        self.on("purposeChoice", self._choose_purpose)
+        self.on("purposeChoice", self.state.choose_purpose)
         self.on("fixedSelector", lambda node: self._choose("fixed", node))
         self.on("movingSelector", lambda node: self._choose("moving", node))
         self.on("swapButton", self._swap)
@@ -43,15 +42,11 @@ class Scans(Section):
             text for node in others for text in identity.warnings(*map(visits.shown_as, (scans["fixed"], node)))
         ]
         self.view.show_note("scansWarning", "\n\n".join(dict.fromkeys(warnings)), "review")
-        self.view.set_visible("swapButton", not for_phases)
         self.view.disable("scansBox", self.session.why_busy)
         self.view.disable("sampleButton", self.session.why_busy)
         self.view.disable("swapButton", self.session.why_busy if any(scans.values()) else _("Choose a scan first."))
-        purposes = words.labelled(PRESETS, words.SETTINGS["preset"])
+        purposes = {preset: purpose_of(preset).label for preset in PRESETS}
         self.view.show_choice("purposeChoice", purposes, self.state.settings.preset)
-
-    def _choose_purpose(self, preset: str) -> None:
-        self.state.settings = replace(self.state.settings, preset=preset)
 
     def _choose(self, role: str, node: Node | None) -> None:
         self.state.choose(role, node)
@@ -62,13 +57,16 @@ class Scans(Section):
         self.session.clear_messages()
 
     def _make_sample(self) -> None:
-        job = SampleSeriesJob(self.session.scene) if self.state.is_for_phases else SampleJob(self.session.scene)
+        job = self.state.purpose.sample_job(self.session.scene)
         self.session.run(Task(self, job, lambda: (_("Making the sample scans"), None), self._choose_sample))
 
-    def _choose_sample(self, sample: Sample | SampleSeries) -> None:
-        roles = sample._fields if isinstance(sample, Sample) else ("fixed", "fixed_lesions")
+    def _choose_sample(self, sample: Sample | SampleSeries | SampleProstate) -> None:
+        roles = ("fixed", "fixed_lesions") if isinstance(sample, SampleSeries) else sample._fields
         for role, node in zip(roles, sample, strict=True):
             self._choose(role, node)
         self.session.section(Reviewing).close()
         self.session.section(Phases).release()
-        self.view.show_scan(visits.shown_as(sample[0]))
+        if isinstance(sample, SampleProstate):
+            self.session.section(Outlines).show_alone("moving")
+        else:
+            self.view.show_scan(visits.shown_as(sample[0]))

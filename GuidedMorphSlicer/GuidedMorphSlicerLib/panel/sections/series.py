@@ -21,6 +21,7 @@ _DRAWN = ("mask", "exclusion", "lesions")
 
 class Phases(Section):
     message_label = "seriesMessage"
+    box = "seriesSection"
 
     def connect(self) -> None:
         self._comparison: Comparison | None = None
@@ -43,7 +44,7 @@ class Phases(Section):
         """Whether the job is more than a fit of two scans."""
         listed = self.state.nodes("more_priors") or self.state.nodes("followers")
         has_series = any(visits.is_series(self.state.node(scan)) for scan in ("fixed", "moving"))
-        return self.state.is_for_phases or bool(listed) or has_series
+        return self.is_offered and (self.state.is_for_phases or bool(listed) or has_series)
 
     def start(self, options: dict[str, Any]) -> Job:
         """`options` are those of a fit of two scans."""

@@ -30,7 +30,7 @@ class Options(Section):
         for setting, name in (_CHOICES | _NUMBERS).items():
             self.on(name, partial(self._change, setting))
         for output, name in _OUTPUTS.items():
-            self.on(name, partial(self.state.keep, output))
+            self.on(name, partial(self._keep, output))
         self.on("loadSettingsButton", self._load)
         self.on("saveSettingsButton", self._save)
         self.on("resetSettingsButton", self._reset)
@@ -44,19 +44,33 @@ class Options(Section):
         for setting, name in _NUMBERS.items():
             self.view.show(name, getattr(settings, setting))
         for output, name in _OUTPUTS.items():
-            self.view.show(name, self.state.value(output, True))
+            self.view.show(name, self._wants(output))
         for name in ("settingsBox", "loadSettingsButton", "saveSettingsButton", "resetSettingsButton"):
             self.view.disable(name, self.session.why_busy)
 
     def options(self) -> dict[str, object]:
-        return {"settings": self.state.settings, "warp": self.state.value("warp", True)}
+        settings = self.state.settings
+        if "similarityChoice" in self.state.purpose.hidden:
+            settings = replace(settings, similarity=Settings.similarity, frangi_percentile=Settings.frangi_percentile)
+        return {"settings": settings, "warp": self._wants("warp")}
+
+    def _wants(self, output: str) -> bool:
+        return bool(self.state.value(self.state.purpose.key(output), self._usually(output)))
+
+    def _usually(self, output: str) -> bool:
+        return output != "warp" or self.state.purpose.warps
+
+    def _keep(self, output: str, is_wanted: bool) -> None:
+        self.state.keep(self.state.purpose.key(output), is_wanted)
 
     def _change(self, setting: str, value: Any) -> None:
         self.state.settings = replace(self.state.settings, **{setting: value})
 
     def _load(self) -> None:
         if path := self.view.ask_file_to_open(_("Load settings"), _("Settings (*.json)")):
-            self.state.settings = read_settings(path)
+            settings = read_settings(path)
+            self.state.choose_purpose(settings.preset)
+            self.state.settings = settings
             self.say(_("The settings have been loaded."))
 
     def _save(self) -> None:
@@ -67,4 +81,4 @@ class Options(Section):
     def _reset(self) -> None:
         self.state.settings = Settings(preset=self.state.settings.preset)
         for output in _OUTPUTS:
-            self.state.keep(output, True)
+            self._keep(output, self._usually(output))
