@@ -39,3 +39,9 @@ def rotation(turn_degrees: ArrayLike) -> Array:
     matrix = np.eye(4)
     matrix[:3, :3] += np.sinc(angle / np.pi) * cross + np.sinc(angle / (2 * np.pi)) ** 2 / 2 * cross @ cross
     return matrix
+
+
+def nearest_turn(matrix: Array) -> Array:
+    """The 3x3 rotation that is most like a 3x3 matrix."""
+    left, _, right = np.linalg.svd(matrix)
+    return left @ np.diag([1, 1, np.linalg.det(left @ right)]) @ right

@@ -1,5 +1,8 @@
 """Where the engine computes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from guidedmorph.errors import InputError
@@ -13,3 +16,14 @@ def choose_device(name: str) -> torch.device:
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         raise InputError(f"PyTorch finds no GPU called {name} on this computer; choose the device auto or cpu.")
     return device
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For thousands of tiny operations. Threads save them little, and on a busy machine make them ten times slower."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

@@ -7,7 +7,7 @@ from torch import Tensor
 from guidedmorph.geometry import spline
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.separable import tensor
-from guidedmorph.geometry.space import Array, apply_matrix, translation
+from guidedmorph.geometry.space import Array, apply_matrix, nearest_turn, translation
 from guidedmorph.geometry.transform import Transform
 from guidedmorph.registration.field import Field, knot_places
 
@@ -21,9 +21,8 @@ _FARTHEST_MM = 40.0  # no tissue deforms further; the report shows what is left
 def start_from(fixed: Points, moving: Points) -> Array:
     """The rigid map that fits the pairs. It turns no more than they show, so one pair gives a shift."""
     a, b = (points.ras - points.ras.mean(0) for points in (fixed, moving))
-    left, _, right = np.linalg.svd(b.T @ a / len(a) + _SCATTER_MM**2 * np.eye(3))
     turn = np.eye(4)
-    turn[:3, :3] = left @ np.diag([1, 1, np.linalg.det(left @ right)]) @ right
+    turn[:3, :3] = nearest_turn(b.T @ a / len(a) + _SCATTER_MM**2 * np.eye(3))
     return translation(moving.ras.mean(0)) @ turn @ translation(-fixed.ras.mean(0))
 
 

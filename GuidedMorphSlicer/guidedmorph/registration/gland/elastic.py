@@ -22,6 +22,7 @@ _BENDING_MM = 14.0  # waves shorter than about 2 pi times this are held by bendi
 _PRESS_MM = 4.0
 _PRESS_WIDTHS_MM, _PRESS_ELONGATION = (13.0, 19.0), 1.8
 _PRESS_PLACES_MM = list(product((-4.0, 4.0), (-3.0,), (-12.0, 0.0, 12.0)))  # from the back of the gland
+_LIKELY = 1.0
 
 SHIFT, LINEAR, STRAIN, BENDS = slice(0, 3), slice(3, 12), slice(6, 12), slice(12, None)
 
@@ -80,6 +81,14 @@ class Motion:
 
     modes: Modes
     amounts: Tensor
+
+    @classmethod
+    def near(cls, modes: Modes, matrix: Array) -> "Motion":
+        """Without bends, and as like this 4x4 matrix as a likely motion can be."""
+        generators, amounts = _generators().reshape(9, 9), np.zeros(modes.count)
+        amounts[SHIFT] = matrix[:3, 3] / _SHIFT_MM
+        amounts[LINEAR] = np.linalg.solve(generators.T, (matrix[:3, :3] - np.eye(3)).ravel()).clip(-_LIKELY, _LIKELY)
+        return cls(modes, tensor(amounts, modes.generators.device))
 
     def linear(self, power: float = 1.0) -> Tensor:
         return torch.matrix_exp(power * torch.tensordot(self.amounts[LINEAR], self.modes.generators, 1))

@@ -1,7 +1,7 @@
 """The likeliest motion of a gland, given two outlines that are both wrong in broad patches, and how sure it is."""
 
 from dataclasses import dataclass
-from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -12,14 +12,24 @@ from guidedmorph.geometry.space import Array, apply_matrix, translation
 from guidedmorph.registration.gland.elastic import BENDS, STRAIN, Modes, Motion
 from guidedmorph.registration.gland.outline import Outline
 
+
+class Accord(NamedTuple):
+    """How far a pair of outlines disagree, and so how each source of disagreement is scaled."""
+
+    strain: float
+    bends: float
+    ends: float  # the error at base and apex, where ultrasound shows no capsule
+    rough_mm: float  # the error of each point alone
+
+
+_USUAL, _DISCORDANT = Accord(1, 1, 1, 0.35), Accord(5, 3, 3, 0.7)
+_DISCORD_STRAINS = (2.3, 3.7)  # in standard deviations: a pair that needs this much goes from the one to the other
 _STEP_MM = 5.5  # between the points on each surface
 _PATCH_MM, _PATCH_WIDTH_MM = 1.0, 8.5  # an outline's error, and how far along the surface it stays alike
 _BIAS_MM = 0.7  # one outline is drawn wide of the other all round
-_ROUGH_MM, _ROUGH_SHARE = 0.5, 0.2  # the error of each point alone, which grows with its miss
-_FIXED_NORMAL_SHARE = 0.3  # the MRI's normals alone would lock its terraces on to the ultrasound's bumps
-_STRAINS, _BENDS, _PATCHES = (1, 3, 7), (1, 2), (1, 2)  # the multiples of the usual that a pair may choose
-_CHOSEN_AT = (1, 3)
-_MARGIN_OVER_SPREAD = 1.45
+_ROUGH_SHARE = 0.1  # a point that misses by much is less sure of its partner
+_FIXED_NORMAL_SHARE = 0.25  # the MRI's normals alone would lock its terraces on to the ultrasound's bumps
+_MARGIN_OVER_SPREAD = 2.08  # set on simulated presses, so that over nine errors in ten are within it
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,119 +41,127 @@ class Ties:
     directions: Array  # in the moving scan; the length is one over the error in millimetres
 
 
+class _Misses(NamedTuple):
+    """A row for each point on the two surfaces, and then for each tie."""
+
+    slopes: Tensor  # by the motion's amounts
+    misses: Tensor
+    places: Tensor  # of the surface rows, on the fixed outline
+    endness: Tensor  # of the same: one where the surface faces up or down
+
+
+class _Belief(NamedTuple):
+    amounts: Tensor
+    spread: Tensor  # of each amount, before the outlines were seen
+    slopes: Tensor  # by the amounts over their spread
+    root: Tensor  # the Cholesky factor of the misses' covariance
+    wanted: Tensor  # the misses with no motion at all
+    shares: Tensor  # the same, over their covariance
+    rough: Tensor  # each row's own variance
+
+
 class OutlineFit:
     """Gauss-Newton from a start. Its frame has the MRI's axes, with the origin at the centre of the MRI's gland."""
 
-    def __init__(self, fixed: Outline, moving: Outline, start_ras: Array, smoothness: float) -> None:
+    def __init__(self, fixed: Outline, moving: Outline, start_ras: Array, affine_ras: Array, smoothness: float) -> None:
+        """The gland is expected to lie as `start_ras` has it. The search begins near `affine_ras`."""
         self._fixed, self._moving, self._device = fixed, moving, fixed.inside.device
-        self._from_moving = translation(-moving.interior_ras().mean(0))
+        self._from_moving = translation(-moving.interior_ras.mean(0))
         self._from_fixed = self._from_moving @ start_ras
-        scale = max(fixed.scale, moving.scale)
         self._fixed_surface = self._sent(self._from_fixed, fixed.surface(_STEP_MM * fixed.scale))
         self._moving_surface = self._sent(self._from_moving, moving.surface(_STEP_MM * moving.scale))
-        back_mm = apply_matrix(self._from_moving, moving.interior_ras())[:, 1].min() - 1
-        modes = Modes(float(back_mm), max(1.0, scale), smoothness, self._device)
-        self.motion = Motion(modes, torch.zeros(modes.count, device=self._device))
-        self._multiples = (1, 1, 1)
-        self.surprise = 0.0
-
-    def shifted(self, matrix_ras: Array) -> None:
-        """Begin with the gland's centre where this matrix puts it."""
-        centre = apply_matrix(self._from_moving @ matrix_ras @ np.linalg.inv(self._from_fixed), np.zeros(3))
-        self.motion.amounts[:3] = tensor(centre, self._device) / 10
+        back_mm = apply_matrix(self._from_moving, moving.interior_ras)[:, 1].min() - 1
+        modes = Modes(float(back_mm), max(1.0, moving.scale), smoothness, self._device)
+        self._accord = _USUAL
+        self._motion = Motion.near(modes, self._from_moving @ affine_ras @ np.linalg.inv(self._from_fixed))
 
     def improve(self, iterations: int, ties: Ties | None) -> None:
-        for number in range(iterations):
-            slopes, misses, places = self._linearised(ties)
-            wanted = (slopes @ self.motion.amounts - misses).double()[:, None]
-            options = product(_STRAINS, _BENDS, _PATCHES) if number in _CHOSEN_AT else [self._multiples]
-            evidence = _Evidence(slopes, misses, places)
-            self.surprise, self._multiples, self._root = min(
-                (evidence.surprise(wanted, multiples) for multiples in options), key=lambda found: found[0]
-            )
-            self._spread = _spread(slopes.shape[1], self._multiples, self._device)
-            self._slopes = slopes * self._spread
-            amounts = self._spread * (self._slopes.T @ torch.cholesky_solve(wanted, self._root)[:, 0].float())
-            self.motion = Motion(self.motion.modes, amounts)
+        for _ in range(iterations):
+            self._belief = _believed(self._linearised(ties), self._motion.amounts, self._accord)
+            self._motion = Motion(self._motion.modes, self._belief.amounts)
+
+    def allow_for_discord(self) -> None:
+        """Outlines that need an unlikely strain disagree for other reasons too, most of all at their ends."""
+        discord = np.interp(float(self._motion.amounts[STRAIN].norm()), _DISCORD_STRAINS, (0, 1))
+        self._accord = Accord(*np.add(_USUAL, discord * np.subtract(_DISCORDANT, _USUAL)).tolist())
+
+    @property
+    def surprise(self) -> float:
+        """Minus the log likelihood, against a usual fit's: about zero, however much of the outlines is shown."""
+        root = self._belief.root
+        return float(self._belief.wanted @ self._belief.shares / 2 + root.diagonal().log().sum()) + 0.55 * len(root)
 
     @property
     def affine_ras(self) -> Array:
-        matrix = translation(self.motion.shift.cpu().numpy())
-        matrix[:3, :3] = self.motion.linear().cpu().numpy()
+        matrix = translation(self._motion.shift.cpu().numpy())
+        matrix[:3, :3] = self._motion.linear().cpu().numpy()
         return np.linalg.inv(self._from_moving) @ matrix @ self._from_fixed
 
-    def shifts_ras(self, points_ras: Array) -> Tensor:
+    def shifts_ras(self, points_ras: Array) -> Array:
         """The flow, which comes before the affine."""
         points = self._sent(self._from_fixed, tensor(points_ras, self._device))
-        return (self.motion.flowed(points)[1] - points) @ tensor(np.linalg.inv(self._from_fixed[:3, :3]).T, self._device)
+        return (self._motion.flowed(points)[1] - points).cpu().numpy() @ np.linalg.inv(self._from_fixed[:3, :3]).T
 
     def __call__(self, points_ras: Array) -> Array:
-        return apply_matrix(self.affine_ras, points_ras + self.shifts_ras(points_ras).cpu().numpy())
+        return apply_matrix(self.affine_ras, points_ras + self.shifts_ras(points_ras))
 
-    def margins_mm(self, points_ras: Array) -> Tensor:
+    def margins_mm(self, points_ras: Array) -> Array:
         """From the spread of the motions that the outlines cannot tell from this one."""
-        path = self.motion.forward(self._sent(self._from_fixed, tensor(points_ras, self._device)))
+        path = self._motion.forward(self._sent(self._from_fixed, tensor(points_ras, self._device)))
         axes = torch.eye(3, device=self._device)[:, None].expand(3, len(points_ras), 3)
-        explained = torch.linalg.solve_triangular(self._root, self._slopes.double(), upper=False)
+        explained = torch.linalg.solve_triangular(self._belief.root, self._belief.slopes.double(), upper=False)
         left = (torch.eye(explained.shape[1], device=self._device) - explained.T @ explained).float()
-        moves = torch.stack([self.motion.slopes(*path, axis) for axis in axes]) * self._spread
-        return _MARGIN_OVER_SPREAD * ((moves @ left) * moves).sum((0, 2)).clamp(min=0).sqrt()
+        moves = torch.stack([self._motion.slopes(*path, axis) for axis in axes]) * self._belief.spread
+        variance = ((moves @ left) * moves).sum((0, 2)).clamp(min=0) * max(1.0, self._excess())
+        return _MARGIN_OVER_SPREAD * variance.sqrt().cpu().numpy()
 
-    def _linearised(self, ties: Ties | None) -> tuple[Tensor, Tensor, Tensor]:
-        """Slopes and misses, from each surface to the other and then of the ties, and the former's fixed places."""
-        to_fixed, to_moving = np.linalg.inv(self._from_fixed), np.linalg.inv(self._from_moving)
-        there, back = self.motion.forward(self._fixed_surface), self.motion.backward(self._moving_surface)
-        middle = torch.cat([there[0], back[0]])
+    def _excess(self) -> float:
+        """The variance of this pair's motion and patches, over the variance that was expected."""
+        belief = self._belief
+        found = belief.shares @ (belief.wanted - belief.rough * belief.shares)
+        expected = (1 - torch.cholesky_inverse(belief.root).diagonal() * belief.rough).sum()
+        return float(found / expected.clamp(min=1))
+
+    def _linearised(self, ties: Ties | None) -> _Misses:
+        motion, to_fixed = self._motion, np.linalg.inv(self._from_fixed)
+        there, back = motion.forward(self._fixed_surface), motion.backward(self._moving_surface)
+        middle, landed = torch.cat([there[0], back[0]]), torch.cat([there[1], self._moving_surface])
         fixed = self._sent(to_fixed, torch.cat([self._fixed_surface, back[1]]))
-        landed = torch.cat([there[1], self._moving_surface])
-        moving = self._sent(to_moving, landed)
+        moving = self._sent(np.linalg.inv(self._from_moving), landed)
         fixed_mm, fixed_slope, in_fixed = self._fixed.at(fixed)
         moving_mm, moving_slope, in_moving = self._moving.at(moving)
         places = self._fixed.nearest(fixed)
         shown = in_fixed & in_moving & self._fixed.at(places)[2] & self._moving.at(self._moving.nearest(moving))[2]
-        fixed_slope = fixed_slope @ tensor(to_fixed[:3, :3], self._device) @ self.motion.linear(-1)
-        normals = torch.lerp(moving_slope, fixed_slope, _FIXED_NORMAL_SHARE)
-        slopes, misses = self.motion.slopes(middle, landed, normals)[shown], (moving_mm - fixed_mm)[shown]
+        fixed_slope = fixed_slope @ tensor(to_fixed[:3, :3], self._device)
+        normals = torch.lerp(moving_slope, fixed_slope @ motion.linear(-1), _FIXED_NORMAL_SHARE)
+        slopes, misses = motion.slopes(middle, landed, normals)[shown], (moving_mm - fixed_mm)[shown]
         if ties:
-            middle, landed = self.motion.forward(self._sent(self._from_fixed, tensor(ties.fixed, self._device)))
+            middle, landed = motion.forward(self._sent(self._from_fixed, tensor(ties.fixed, self._device)))
             directions = tensor(ties.directions, self._device)
             apart = landed - self._sent(self._from_moving, tensor(ties.moving, self._device))
-            slopes = torch.cat([slopes, self.motion.slopes(middle, landed, directions)])
+            slopes = torch.cat([slopes, motion.slopes(middle, landed, directions)])
             misses = torch.cat([misses, (apart * directions).sum(1)])
-        return slopes, misses, places[shown]
+        return _Misses(slopes, misses, places[shown], fixed_slope[shown, 2] ** 2)
 
     def _sent(self, matrix: Array, points: Tensor) -> Tensor:
         rows = tensor(matrix[:3], self._device)
         return points @ rows[:, :3].T + rows[:, 3]
 
 
-class _Evidence:
-    """How the misses vary together, through the motion and through the outlines' errors."""
-
-    def __init__(self, slopes: Tensor, misses: Tensor, places: Tensor) -> None:
-        count = len(places)
-        rigid, self._strain, self._bends = (
-            (part @ part.T).double() for part in slopes.tensor_split([STRAIN.start, BENDS.start], dim=1)
-        )
-        apart = torch.cdist(places, places).double() / _PATCH_WIDTH_MM
-        self._patches = torch.zeros_like(rigid)
-        self._patches[:count, :count] = _PATCH_MM**2 * torch.exp(apart.square() / -2)
-        self._always = rigid
-        self._always[:count, :count] += _BIAS_MM**2
-        self._always.diagonal()[:count] += _ROUGH_MM**2 + (_ROUGH_SHARE * misses[:count]) ** 2
-        self._always.diagonal()[count:] += 1
-
-    def surprise(self, wanted: Tensor, multiples: tuple[int, ...]) -> tuple[float, tuple[int, ...], Tensor]:
-        """Minus the log likelihood of the misses and of these multiples, and the covariance's Cholesky factor."""
-        covariance = self._always.clone()
-        for part, multiple in zip((self._strain, self._bends, self._patches), multiples, strict=True):
-            covariance.add_(part, alpha=multiple**2)
-        root = torch.linalg.cholesky(covariance)
-        whitened = torch.linalg.solve_triangular(root, wanted, upper=False)
-        return float(whitened.square().sum() / 2 + root.diagonal().log().sum()) + np.log(multiples).sum(), multiples, root
-
-
-def _spread(count: int, multiples: tuple[int, ...], device: torch.device) -> Tensor:
-    spread = torch.ones(count, device=device)
-    spread[STRAIN], spread[BENDS] = multiples[:2]
-    return spread
+def _believed(rows: _Misses, amounts: Tensor, accord: Accord) -> _Belief:
+    """The misses vary together through the motion, and through the outlines' errors. Each gets its likely part."""
+    spread, count = torch.ones_like(amounts), len(rows.places)
+    spread[STRAIN], spread[BENDS] = accord.strain, accord.bends
+    slopes = rows.slopes * spread
+    covariance = (slopes @ slopes.T).double()
+    alike = (torch.cdist(rows.places, rows.places).square_() / (-2 * _PATCH_WIDTH_MM**2)).clamp_(min=-15).exp_()
+    size = 1 + (accord.ends - 1) * rows.endness
+    patches = _PATCH_MM**2 * alike * size * size[:, None]
+    covariance[:count, :count] += patches + _BIAS_MM**2
+    rough = torch.ones_like(rows.misses)
+    rough[:count] = accord.rough_mm**2 + (_ROUGH_SHARE * rows.misses[:count]) ** 2
+    covariance.diagonal().add_(rough)
+    root = torch.linalg.cholesky(covariance)
+    wanted = (rows.slopes @ amounts - rows.misses).double()
+    shares = torch.cholesky_solve(wanted[:, None], root)[:, 0]
+    return _Belief(spread * (shares.float() @ slopes), spread, slopes, root, wanted, shares, rough)

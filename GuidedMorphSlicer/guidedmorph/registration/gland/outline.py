@@ -1,5 +1,7 @@
 """A gland's outline as the solver sees it: a signed distance, and where the scan shows it."""
 
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -73,6 +75,7 @@ class Outline:
         points = self.nearest(tensor(self.grid.to_ras(centres), self.inside.device))
         return points[self.at(points)[2]]
 
+    @cached_property
     def interior_ras(self) -> Array:
         """One voxel in eight."""
         return self.grid.to_ras(2 * self.inside[::2, ::2, ::2].nonzero().flip(1).cpu().numpy())

@@ -5,7 +5,7 @@ from itertools import permutations, product
 import numpy as np
 import torch
 
-from guidedmorph.geometry.space import Array, translation
+from guidedmorph.geometry.space import Array, nearest_turn, translation
 from guidedmorph.registration.affine import AffineFit, Model
 from guidedmorph.registration.dice import MultiscaleDice
 from guidedmorph.registration.gland.outline import Outline
@@ -22,7 +22,7 @@ class Pose:
     """Fits the smoothed masks, coarse to fine, where both scans show them."""
 
     def __init__(self, fixed: Outline, moving: Outline) -> None:
-        self._centres_ras = [outline.interior_ras().mean(0) for outline in (fixed, moving)]
+        self._centres_ras = [outline.interior_ras.mean(0) for outline in (fixed, moving)]
         self._axes_ras = fixed.grid.axes_ras
         masks = fixed.soft(), moving.soft()
 
@@ -50,11 +50,28 @@ class Pose:
         warped, weight = self._judged.warped(*self._judged.reading(matrix_ras))
         return float(self._dice(self._judged.fixed.values * weight, warped * weight))
 
-    def turned(self, start_ras: Array) -> Array:
-        """The best of the starts that mistake one of the ultrasound's axes for another, or for its reverse."""
+    def turned(self, start_ras: Array) -> list[Array]:
+        """The best few fits from starts that mistake one of the ultrasound's axes for another, or for its reverse."""
         turns = (self._axes_ras @ turn @ np.linalg.inv(self._axes_ras) for turn in _QUARTER_TURNS)
-        starts = sorted((self.centred(start_ras[:3, :3] @ turn) for turn in turns), key=self.dice)[-4:]
-        return max((self._fits[0].refined(start, 6, "rigid") for start in starts), key=self.dice)
+        coarse = self._fits[0]
+        starts = sorted((self.centred(start_ras[:3, :3] @ turn) for turn in turns), key=coarse.agreement)
+        return [coarse.refined(start, 5, "rigid") for start in starts[-3:]]
+
+
+def closest(fixed_ras: Array, moving_ras: Array, *, like_ras: Array | None = None) -> Array:
+    """The affine map that best takes the points to their partners, or the best that is `like_ras` turned and moved."""
+    ours, theirs = (points - points.mean(0) for points in (fixed_ras, moving_ras))
+    matrix = np.eye(4)
+    if like_ras is None:
+        matrix[:3, :3] = np.linalg.lstsq(ours, theirs, rcond=None)[0].T
+    else:
+        matrix[:3, :3] = nearest_turn(theirs.T @ ours @ like_ras[:3, :3].T) @ like_ras[:3, :3]
+    return translation(moving_ras.mean(0)) @ matrix @ translation(-fixed_ras.mean(0))
+
+
+def degrees_between(first_ras: Array, second_ras: Array) -> float:
+    turn = nearest_turn(first_ras[:3, :3] @ np.linalg.inv(second_ras[:3, :3]))
+    return float(np.degrees(np.arccos(np.clip((np.trace(turn) - 1) / 2, -1, 1))))
 
 
 def _widened(mask: Image) -> Image:

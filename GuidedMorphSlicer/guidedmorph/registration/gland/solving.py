@@ -1,5 +1,7 @@
 """start -> rigid -> affine -> deformable, from the outlines of a gland on ultrasound (fixed) and MRI (moving)."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 
@@ -10,10 +12,11 @@ from guidedmorph.geometry.spline import SplineField
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.progress import Steps
 from guidedmorph.quality.gland_fit import GlandFit
+from guidedmorph.registration.device import one_thread
 from guidedmorph.registration.field import Field, interpolating
-from guidedmorph.registration.gland.fit import OutlineFit
+from guidedmorph.registration.gland.fit import OutlineFit, Ties
 from guidedmorph.registration.gland.outline import Outline
-from guidedmorph.registration.gland.pose import Pose
+from guidedmorph.registration.gland.pose import Pose, closest, degrees_between
 from guidedmorph.registration.gland.ties import joined, point_ties, structure_ties
 from guidedmorph.registration.inverse import both_ways
 from guidedmorph.registration.pair import Pair, Solution
@@ -21,11 +24,20 @@ from guidedmorph.registration.points import start_from
 from guidedmorph.registration.view import field_of_view
 from guidedmorph.settings import Settings
 
-_ITERATIONS = 10
+_TRIAL_ITERATIONS, _ITERATIONS = 3, 6
 _KNOT_MM, _MARGIN_VOXEL_MM, _AROUND_MM = 5.0, 7.0, 14.0
-_CLEARLY_BETTER = 0.6  # of the misfit, 1 - Dice
+_ANOTHER_POSE_DEGREES = 25.0
+# Real outlines can fit a wrong orientation better than the right one, so another must fit far better, and well.
+_CLEAR_SURPRISE, _MOST_SURPRISE = 80.0, 120.0
 
 
+class _Begun(NamedTuple):
+    fit: OutlineFit
+    given_ras: Array  # the orientation that the headers or the user gave
+    is_reoriented: bool
+
+
+@one_thread()
 def solve_outlines(pair: Pair, settings: Settings, steps: Steps, device: torch.device) -> Solution:
     assert pair.fixed_mask
     assert pair.moving_mask
@@ -33,23 +45,11 @@ def solve_outlines(pair: Pair, settings: Settings, steps: Steps, device: torch.d
         view = field_of_view(pair.fixed)
         fixed = Outline(pair.fixed_mask, view, pair.fixed_exclusion, device)
         moving = Outline(pair.moving_mask, _whole(pair.moving.grid), pair.moving_exclusion, device)
-    with steps("start"):
-        pose = Pose(fixed, moving)
-        given_ras = pair.initial_ras
-        if given_ras is None:
-            given_ras = start_from(*pair.drive_points) if pair.drive_points else np.eye(4)
-        start_ras = pose.refined(pose.centred(given_ras[:3, :3]), "shift")
-    with steps("rigid"):
-        rigid_ras, other_ras = pose.refined(start_ras, "rigid"), pose.refined(pose.turned(start_ras), "rigid")
-        is_reoriented = 1 - pose.dice(other_ras) < _CLEARLY_BETTER * (1 - pose.dice(rigid_ras))
-        if is_reoriented and pair.initial_ras is None and not pair.drive_points:
-            start_ras = rigid_ras = other_ras
-    with steps("affine"):
-        affine_ras = pose.refined(rigid_ras, "affine") if settings.runs("affine") else rigid_ras
+    ties = [point_ties(*pair.drive_points)] if pair.drive_points else []
+    begun = _begun(pair, fixed, moving, joined(ties), settings, steps)
+    fit = begun.fit
     with steps("stage1"):
-        fit = OutlineFit(fixed, moving, start_ras, settings.smoothness)
-        fit.shifted(affine_ras)
-        ties = [point_ties(*pair.drive_points)] if pair.drive_points else []
+        fit.allow_for_discord()
         fit.improve(_ITERATIONS, joined(ties))
     if pair.fixed_guidance and pair.moving_guidance and settings.runs("stage2"):
         with steps("stage2"):
@@ -57,31 +57,64 @@ def solve_outlines(pair: Pair, settings: Settings, steps: Steps, device: torch.d
             fit.improve(_ITERATIONS // 2, joined(ties))
 
     with steps("inverse"):
-        around_ras = np.vstack([fixed.interior_ras(), apply_matrix(np.linalg.inv(rigid_ras), moving.interior_ras())])
+        # Overlap alone would spin a round gland, so the simpler results are those closest to the likeliest motion.
+        inside_ras = fixed.interior_ras[::7]
+        landed_ras = fit(inside_ras)
+        rigid_ras = closest(inside_ras, landed_ras, like_ras=begun.given_ras)
+        around_ras = np.vstack([inside_ras, apply_matrix(np.linalg.inv(rigid_ras), moving.interior_ras[::7])])
         scale = max(fixed.scale, moving.scale)
         knots, coarse = (
             pair.fixed.grid.covering(around_ras, mm * scale, beyond=round(_AROUND_MM / mm))
             for mm in (_KNOT_MM, _MARGIN_VOXEL_MM)
         )
-        field = _field(fit, knots) if settings.runs("stage1") else None
-        registration = both_ways(fit.affine_ras if field else affine_ras, field, pair.fixed.grid, pair.moving.grid)
+        if settings.runs("stage1"):
+            affine_ras, field = fit.affine_ras, _field(fit, knots, device)
+        else:
+            affine_ras, field = closest(inside_ras, landed_ras) if settings.runs("affine") else rigid_ras, None
+        registration = both_ways(affine_ras, field, pair.fixed.grid, pair.moving.grid)
     with steps("compare"):
         places_ras = coarse.voxel_centres_ras().reshape(-1, 3)
         # What a simpler transform leaves out of the likeliest motion is part of its error.
         left_out_mm = np.linalg.norm(fit(places_ras) - registration.forward(places_ras), axis=1)
-        margin_mm = (fit.margins_mm(places_ras).cpu().numpy() + left_out_mm).astype(np.float32).reshape(coarse.shape)
-        match = _figures(fixed, moving, rigid_ras, fit.affine_ras, given_ras, pair.fixed.grid, is_reoriented)
-    region_grid = pair.fixed.grid.covering(fixed.interior_ras(), 2 * fixed.scale)
-    region = fixed.at(tensor(region_grid.voxel_centres_ras(), device))[0] < 0
-    return Solution(
-        registration,
-        Volume(region.cpu().numpy(), region_grid),
-        match,
-        str(device),
-        rigid_ras=rigid_ras,
-        view=view,
-        margin_mm=Volume(margin_mm, coarse),
-    )
+        margin_mm = (fit.margins_mm(places_ras) + left_out_mm).astype(np.float32).reshape(coarse.shape)
+        region = pair.fixed.grid.covering(inside_ras, 2 * fixed.scale, beyond=1)
+        is_gland = fixed.at(tensor(region.voxel_centres_ras(), device))[0] < 0
+        return Solution(
+            registration,
+            Volume(is_gland.cpu().numpy(), region),
+            _figures(fixed, moving, rigid_ras, begun, pair.fixed.grid),
+            str(device),
+            rigid_ras=rigid_ras,
+            view=view,
+            margin_mm=Volume(margin_mm, coarse),
+        )
+
+
+def _begun(pair: Pair, fixed: Outline, moving: Outline, ties: Ties | None, settings: Settings, steps: Steps) -> _Begun:
+    """The first steps in the given orientation, or in another where the outlines leave no doubt that it is wrong."""
+
+    def tried(start_ras: Array, rigid_ras: Array) -> OutlineFit:
+        fit = OutlineFit(fixed, moving, start_ras, pose.refined(rigid_ras, "affine"), settings.smoothness)
+        fit.improve(_TRIAL_ITERATIONS, ties)
+        return fit
+
+    with steps("start"):
+        pose = Pose(fixed, moving)
+        given_ras = pair.initial_ras
+        if given_ras is None:
+            given_ras = start_from(*pair.drive_points) if pair.drive_points else np.eye(4)
+        start_ras = pose.refined(pose.centred(given_ras[:3, :3]), "shift")
+    with steps("rigid"):
+        rigid_ras = pose.refined(start_ras, "rigid")
+        best_ras = max([rigid_ras, *pose.turned(start_ras)], key=pose.dice)
+    with steps("affine"):
+        fit = tried(start_ras, rigid_ras)
+        if degrees_between(best_ras, start_ras) < _ANOTHER_POSE_DEGREES or fit.surprise < _CLEAR_SURPRISE / 2:
+            return _Begun(fit, given_ras, False)
+        best_ras = pose.refined(best_ras, "rigid")
+        other = tried(best_ras, best_ras)
+    is_reoriented = other.surprise < min(fit.surprise - _CLEAR_SURPRISE, _MOST_SURPRISE)
+    return _Begun(other if is_reoriented and pair.initial_ras is None else fit, given_ras, is_reoriented)
 
 
 def _whole(scan: Grid) -> Volume:
@@ -89,29 +122,24 @@ def _whole(scan: Grid) -> Volume:
     return Volume(np.ones(grid.shape, bool), grid)
 
 
-def _field(fit: OutlineFit, knots: Grid) -> Field:
-    shifts = fit.shifts_ras(knots.voxel_centres_ras().reshape(-1, 3))
-    matrices = [tensor(interpolating(count), shifts.device) for count in knots.shape]
-    coefficients_mm = along(shifts.T.reshape(3, *knots.shape), matrices)
-    return Field.from_ras(SplineField(coefficients_mm.cpu().numpy(), knots), shifts.device)
+def _field(fit: OutlineFit, knots: Grid, device: torch.device) -> Field:
+    shifts_mm = tensor(fit.shifts_ras(knots.voxel_centres_ras().reshape(-1, 3)).T.reshape(3, *knots.shape), device)
+    coefficients_mm = along(shifts_mm, [tensor(interpolating(count), device) for count in knots.shape])
+    return Field.from_ras(SplineField(coefficients_mm.cpu().numpy(), knots), device)
 
 
-def _figures(
-    fixed: Outline, moving: Outline, rigid_ras: Array, affine_ras: Array, given_ras: Array, scan: Grid, turned: bool
-) -> GlandFit:
-    device = fixed.inside.device
-    ours, theirs = fixed.interior_ras(), apply_matrix(np.linalg.inv(rigid_ras), moving.interior_ras())
+def _figures(fixed: Outline, moving: Outline, rigid_ras: Array, begun: _Begun, scan: Grid) -> GlandFit:
+    ours, theirs = fixed.interior_ras, apply_matrix(np.linalg.inv(rigid_ras), moving.interior_ras)
     is_visible = fixed.shows(theirs)
     both = ours[fixed.shows(ours) & moving.shows(apply_matrix(rigid_ras, ours))], theirs[is_visible]
-    sizes = [scan.to_ijk(points).std(0) if len(points) > 1 else np.full(3, np.nan) for points in both]
-    surface = apply_matrix(rigid_ras, fixed.surface(3 * fixed.scale).cpu().numpy())
-    left, _, right = np.linalg.svd(affine_ras[:3, :3] @ np.linalg.inv(given_ras[:3, :3]))
+    sizes = [scan.to_ijk(points).std(0) + 1e-9 if len(points) else np.full(3, np.nan) for points in both]
+    surface_ras = apply_matrix(rigid_ras, fixed.surface(3 * fixed.scale).cpu().numpy())
     return GlandFit(
         fixed.volume_ml,
         moving.volume_ml,
         float(is_visible.mean()),
-        float(moving.at(tensor(surface, device))[0].square().mean().sqrt()),
-        float(np.degrees(np.arccos(np.clip((np.trace(left @ right) - 1) / 2, -1, 1)))),
+        float(moving.at(tensor(surface_ras, fixed.inside.device))[0].square().mean().sqrt()),
+        degrees_between(rigid_ras, begun.given_ras),
         tuple((sizes[0] / sizes[1]).tolist()),
-        turned,
+        begun.is_reoriented,
     )
