@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,42 +15,69 @@ from guidedmorph.cli import console
 from guidedmorph.cli.outcome import conclude
 from guidedmorph.io import folder
 from guidedmorph.io.files import replacing
+from guidedmorph.result import Result
 
 INPUTS = "demo-inputs"
-PICTURE = "demo-before-after.png"
+PICTURES = {"breast": "demo-before-after.png", "prostate": "demo-targets.png"}
+
+Draw = Callable[[Path, Result], None]
+Files = dict[str, tuple[str, Item]]  # for each argument of `register`, a file's name and what it holds
 
 
-def run(out: str) -> int:
+def run(out: str, preset: str) -> int:
     place = Path(out)
     folder.check_output_folder(place, folder.ALWAYS_WRITTEN, inputs=(), needed_bytes=0)
+    files, draw = _prostate() if preset == "prostate" else _breast()
+    options: dict[str, Any] = {"preset": preset} if preset == "prostate" else {}
+    for argument, (name, item) in files.items():
+        write_item(place / INPUTS / name, item)
+        options[argument] = str(place / INPUTS / name)
+    fixed, moving, options["out"] = options.pop("fixed"), options.pop("moving"), str(place)
+    result = api.register(fixed, moving, on_progress=console.show_progress, **options)
+    with replacing(place / PICTURES[preset]) as scratch:
+        draw(scratch, result)
+    status = conclude(result, place)
 
+    flags = [word for name, path in options.items() for word in (f"--{name.replace('_', '-')}", path)]
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    command = join([*_program(), "register", fixed, moving, *flags])
+    console.say(f"Picture: {place / PICTURES[preset]}\nTo repeat it:\n{command}")
+    return status
+
+
+def _breast() -> tuple[Files, Draw]:
     from guidedmorph.cli.picture import draw_before_and_after
     from guidedmorph.phantom import breast_pair
 
     console.note("Making a breast phantom, and a second scan of it with a simulated deformation")
     phantom = breast_pair()
-
-    def keep(name: str, item: Item) -> str:
-        write_item(place / INPUTS / name, item)
-        return str(place / INPUTS / name)
-
-    fixed, moving = keep("fixed.nrrd", phantom.fixed), keep("moving.nrrd", phantom.moving)
-    options: dict[str, Any] = {
-        "labels": keep("moving-dense.nrrd", phantom.moving_dense),
-        "fixed_labels": keep("fixed-dense.nrrd", phantom.fixed_dense),
-        "fixed_points": keep("fixed-points.mrk.json", phantom.fixed_points),
-        "moving_points": keep("moving-points.mrk.json", phantom.moving_points),
-        "out": str(place),
+    files: Files = {
+        "fixed": ("fixed.nrrd", phantom.fixed),
+        "moving": ("moving.nrrd", phantom.moving),
+        "labels": ("moving-dense.nrrd", phantom.moving_dense),
+        "fixed_labels": ("fixed-dense.nrrd", phantom.fixed_dense),
+        "fixed_points": ("fixed-points.mrk.json", phantom.fixed_points),
+        "moving_points": ("moving-points.mrk.json", phantom.moving_points),
     }
-    result = api.register(fixed, moving, on_progress=console.show_progress, **options)
-    with replacing(place / PICTURE) as scratch:
-        draw_before_and_after(scratch, phantom, result)
-    status = conclude(result, place)
+    return files, lambda path, result: draw_before_and_after(path, phantom, result)
 
-    flags = [word for name, path in options.items() for word in (f"--{name.replace('_', '-')}", path)]
-    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    console.say(f"Picture: {place / PICTURE}\nTo repeat it:\n{join([*_program(), 'register', fixed, moving, *flags])}")
-    return status
+
+def _prostate() -> tuple[Files, Draw]:
+    from guidedmorph.cli.target_picture import draw_targets
+    from guidedmorph.prostate_phantom import prostate_pair
+
+    console.note("Making a prostate phantom on T2, and on ultrasound with a simulated push from the probe")
+    phantom = prostate_pair()
+    files: Files = {
+        "fixed": ("ultrasound.nrrd", phantom.fixed),
+        "moving": ("t2.nrrd", phantom.moving),
+        "fixed_mask": ("ultrasound-gland.nrrd", phantom.fixed_gland),
+        "moving_mask": ("t2-gland.nrrd", phantom.moving_gland),
+        "targets": ("t2-targets.mrk.json", phantom.moving_targets),
+        "fixed_points": ("ultrasound-points.mrk.json", phantom.fixed_points),
+        "moving_points": ("t2-points.mrk.json", phantom.moving_points),
+    }
+    return files, lambda path, result: draw_targets(path, phantom, result)
 
 
 def _program() -> list[str]:
