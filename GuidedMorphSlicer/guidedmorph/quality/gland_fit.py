@@ -12,3 +12,4 @@ class GlandFit:
     turn_degrees: float  # from the start's orientation to the result's
     stretch: tuple[float, ...]  # the ultrasound outline's size over the MRI's, along the ultrasound's axes (i, j, k)
     is_reoriented: bool = False  # the outlines fit far better in another orientation than the headers give
+    is_ambiguous: bool = False  # they fit loosely, and about as well in another orientation

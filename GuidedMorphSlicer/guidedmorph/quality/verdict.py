@@ -120,6 +120,12 @@ def _gland(gland: Figures) -> Iterator[Finding]:
             "The outlines fit far better with the ultrasound turned or flipped, so its orientation is probably wrong; "
             "correct it and register again, since outlines cannot tell left from right.",
         )
+    elif gland.get("is_ambiguous"):
+        yield (
+            "review",
+            "The outlines fit as well with the ultrasound turned or flipped, so they cannot confirm its orientation; "
+            "check on the overlay that base, apex and the probe's side agree.",
+        )
     else:
         yield (
             _at_most(gland["turn_degrees"], MOST_GLAND_TURN_DEGREES),

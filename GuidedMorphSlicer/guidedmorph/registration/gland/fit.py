@@ -22,7 +22,7 @@ class Accord(NamedTuple):
     rough_mm: float  # the error of each point alone
 
 
-_USUAL, _DISCORDANT = Accord(1, 1, 1, 0.35), Accord(5, 3, 3, 0.7)
+_USUAL, _DISCORDANT = Accord(1, 1, 1, 0.45), Accord(5, 3, 3, 0.7)
 _DISCORD_STRAINS = (2.3, 3.7)  # in standard deviations: a pair that needs this much goes from the one to the other
 _STEP_MM = 5.5  # between the points on each surface
 _PATCH_MM, _PATCH_WIDTH_MM = 1.0, 8.5  # an outline's error, and how far along the surface it stays alike

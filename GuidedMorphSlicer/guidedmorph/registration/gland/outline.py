@@ -56,7 +56,7 @@ class Outline:
     def shows(self, points_ras: Array) -> Array:
         """Whether the scan shows each place, right up to the edge of its view."""
         ijk = np.clip(self.grid.to_ijk(points_ras).round().astype(int), 0, self.grid.size - 1)
-        return self._shown.cpu().numpy()[*ijk.T[::-1]]
+        return np.asarray(self._shown.cpu().numpy()[*ijk.T[::-1]])
 
     def nearest(self, points: Tensor) -> Tensor:
         for _ in range(3):
@@ -88,7 +88,7 @@ def cropped(mask: Volume) -> Volume:
     """The smallest block of the mask that holds all of it, as booleans."""
     values = mask.values
     slices = np.flatnonzero(values.any((1, 2)))
-    across = values[slices[0] : slices[-1] + 1].any(0)
+    across = np.asarray(values[slices[0] : slices[-1] + 1].any(0))
     first, last = np.array([used[[0, -1]] for used in (slices, *(np.flatnonzero(across.any(a)) for a in (1, 0)))]).T
     block = values[tuple(slice(a, b + 1) for a, b in zip(first, last, strict=True))]
     return Volume(block != 0, mask.grid.parallel(first[::-1], block.shape[::-1]))

@@ -27,14 +27,17 @@ from guidedmorph.settings import Settings
 _TRIAL_ITERATIONS, _ITERATIONS = 3, 6
 _KNOT_MM, _MARGIN_VOXEL_MM, _AROUND_MM = 5.0, 7.0, 14.0
 _ANOTHER_POSE_DEGREES = 25.0
+_USUAL_SURPRISE = 25.0
+_FAR_WORSE = 1.7  # times the misfit, 1 - Dice
 # Real outlines can fit a wrong orientation better than the right one, so another must fit far better, and well.
-_CLEAR_SURPRISE, _MOST_SURPRISE = 80.0, 120.0
+_CLEAR_SURPRISE = 70.0
 
 
 class _Begun(NamedTuple):
     fit: OutlineFit
     given_ras: Array  # the orientation that the headers or the user gave
-    is_reoriented: bool
+    is_reoriented: bool = False
+    is_ambiguous: bool = False
 
 
 @one_thread()
@@ -93,28 +96,40 @@ def solve_outlines(pair: Pair, settings: Settings, steps: Steps, device: torch.d
 def _begun(pair: Pair, fixed: Outline, moving: Outline, ties: Ties | None, settings: Settings, steps: Steps) -> _Begun:
     """The first steps in the given orientation, or in another where the outlines leave no doubt that it is wrong."""
 
-    def tried(start_ras: Array, rigid_ras: Array) -> OutlineFit:
-        fit = OutlineFit(fixed, moving, start_ras, pose.refined(rigid_ras, "affine"), settings.smoothness)
+    def tried(start_ras: Array, affine_ras: Array) -> OutlineFit:
+        fit = OutlineFit(fixed, moving, start_ras, affine_ras, settings.smoothness)
         fit.improve(_TRIAL_ITERATIONS, ties)
         return fit
 
     with steps("start"):
         pose = Pose(fixed, moving)
-        given_ras = pair.initial_ras
-        if given_ras is None:
-            given_ras = start_from(*pair.drive_points) if pair.drive_points else np.eye(4)
+        given_ras = _orientation(pair)
         start_ras = pose.refined(pose.centred(given_ras[:3, :3]), "shift")
     with steps("rigid"):
         rigid_ras = pose.refined(start_ras, "rigid")
-        best_ras = max([rigid_ras, *pose.turned(start_ras)], key=pose.dice)
     with steps("affine"):
-        fit = tried(start_ras, rigid_ras)
-        if degrees_between(best_ras, start_ras) < _ANOTHER_POSE_DEGREES or fit.surprise < _CLEAR_SURPRISE / 2:
-            return _Begun(fit, given_ras, False)
-        best_ras = pose.refined(best_ras, "rigid")
-        other = tried(best_ras, best_ras)
-    is_reoriented = other.surprise < min(fit.surprise - _CLEAR_SURPRISE, _MOST_SURPRISE)
-    return _Begun(other if is_reoriented and pair.initial_ras is None else fit, given_ras, is_reoriented)
+        fit = tried(start_ras, pose.refined(rigid_ras, "affine"))
+        if not (is_usual := fit.surprise < _USUAL_SURPRISE):
+            fit = min(fit, tried(start_ras, start_ras), key=lambda found: found.surprise)
+        poses = [rigid_ras, *pose.turned(start_ras)]
+        others = [found for found in poses if degrees_between(found, start_ras) > _ANOTHER_POSE_DEGREES]
+        other_ras = max(others, key=pose.dice, default=None)
+        if other_ras is None or (is_usual and 1 - pose.dice(other_ras) > _FAR_WORSE * (1 - pose.dice(rigid_ras))):
+            return _Begun(fit, given_ras)
+        other_ras = pose.refined(other_ras, "rigid")
+        other = tried(other_ras, other_ras)
+    is_reoriented = other.surprise < min(fit.surprise - _CLEAR_SURPRISE, _CLEAR_SURPRISE)
+    is_turned = degrees_between(other.affine_ras, fit.affine_ras) > 2 * _ANOTHER_POSE_DEGREES
+    is_ambiguous = is_turned and not is_reoriented and other.surprise < fit.surprise + _USUAL_SURPRISE
+    return _Begun(other if is_reoriented and pair.initial_ras is None else fit, given_ras, is_reoriented, is_ambiguous)
+
+
+def _orientation(pair: Pair) -> Array:
+    """The headers', unless the user's start or points say otherwise."""
+    if pair.initial_ras is not None:
+        return pair.initial_ras
+    pointed_ras = start_from(*pair.drive_points) if pair.drive_points else np.eye(4)
+    return pointed_ras if degrees_between(pointed_ras, np.eye(4)) > _ANOTHER_POSE_DEGREES else np.eye(4)
 
 
 def _whole(scan: Grid) -> Volume:
@@ -142,4 +157,5 @@ def _figures(fixed: Outline, moving: Outline, rigid_ras: Array, begun: _Begun, s
         degrees_between(rigid_ras, begun.given_ras),
         tuple((sizes[0] / sizes[1]).tolist()),
         begun.is_reoriented,
+        begun.is_ambiguous,
     )
