@@ -76,6 +76,8 @@ def load_tasks() -> Any:
     from guidedmorph.threads import import_numpy_on_one_thread
     from GuidedMorphSlicerLib import install_folder
 
+    # Slicer draws on the same cores. Threads that spin while they wait for a partner then slow a job severalfold.
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     install_folder.activate()
     import_numpy_on_one_thread()
     from GuidedMorphSlicerLib import tasks
