@@ -23,7 +23,7 @@ from GuidedMorphSlicerLib.view_limits import ViewLimits
 from GuidedMorphSlicerLib.vtk_bridge import Node
 from GuidedMorphSlicerLib.watching import Watch
 
-_GREY = (0.85, 0.85, 0.85)
+_ORANGE = (1.0, 0.6, 0.0)
 _AT_STAGE = {"centred": _("{name} (not aligned)"), "rigid": _("{name} (rigid only)")}
 _OUTLINES = _("Outlines: ultrasound green, MRI blue")
 _DECISIONS = {"undecided": _("not yet accepted"), "accepted": _("accepted"), "rejected": _("REJECTED")}
@@ -109,7 +109,7 @@ class Glands:
         if form := _AT_STAGE.get(self._stage):
             to_fixed = self._scans.fixed_to_moving[self._stage].GetInverse()
             carried = Points(bridge.mapped(to_fixed, drawn.ras), tuple(form.format(name=name) for name in drawn.names))
-        self._targets.GetDisplayNode().SetSelectedColor(_GREY if form else TARGET_COLOUR)
+        self._targets.GetDisplayNode().SetSelectedColor(_ORANGE if form else TARGET_COLOUR)
         self._targets.GetDisplayNode().SetSliceProjection(bool(form))  # at another stage, a target leaves the slice
         writing.fill_points(self._targets, carried)
         writing.fill_points(self._drawn_targets, drawn)
