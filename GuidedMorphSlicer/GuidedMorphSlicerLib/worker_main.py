@@ -73,13 +73,11 @@ def _serve(
 
 
 def load_tasks() -> Any:
-    from guidedmorph.threads import import_numpy_on_one_thread
+    from guidedmorph.threads import spare_the_cores
     from GuidedMorphSlicerLib import install_folder
 
-    # Slicer draws on the same cores. Threads that spin while they wait for a partner then slow a job severalfold.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     install_folder.activate()
-    import_numpy_on_one_thread()
+    spare_the_cores()
     from GuidedMorphSlicerLib import tasks
 
     return tasks

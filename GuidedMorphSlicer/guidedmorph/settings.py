@@ -28,6 +28,7 @@ class Settings:
     smoothness: float = 1.0  # multiplies the preset's stiffness
     label_warp: str = "distance"
     device: str = "auto"
+    refine: bool = True  # whether the optimiser improves on a model's answer
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():

@@ -118,6 +118,7 @@ def test_points_and_structures_undo_a_turn_that_round_outlines_hide():
     grid = Grid((44, 50, 50), rotation((10, 20, 5)) @ np.diag([1.2, 1.2, 1.5, 1]) @ translation((-25, -25, -22)))
     at, truth = grid.voxel_centres_ras(), rotation((14, 0, 0))
     ball, scan = Volume(np.linalg.norm(at, axis=-1) < 21, grid), Volume(np.ones(grid.shape), grid)
+    other = moved(ball, rotation((40, 30, 50)))  # so that the voxels' steps tell nothing
     cyst_ras, checks_ras = np.array([[3.0, 13, 8], [-4, -12, -9]]), np.random.default_rng(0).uniform(-12, 12, (30, 3))
 
     def structures(at):
@@ -125,7 +126,7 @@ def test_points_and_structures_undo_a_turn_that_round_outlines_hide():
         return Volume(urethra | (np.linalg.norm(at - cyst_ras[0], axis=-1) < 3), grid)
 
     def error_mm(**options):
-        found = solve(scan, scan, {"preset": "prostate"}, fixed_mask=ball, moving_mask=ball, **options)
+        found = solve(scan, scan, {"preset": "prostate"}, fixed_mask=ball, moving_mask=other, **options)
         return np.linalg.norm(found.registration.forward(checks_ras) - apply_matrix(truth, checks_ras), axis=1).mean()
 
     alone = error_mm()

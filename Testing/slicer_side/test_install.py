@@ -140,7 +140,7 @@ def worker_failure(a_slicer):
     script.mkdir(exist_ok=True)
     for name in ("__init__.py", "worker_main.py", "install_folder.py"):
         (script / name).write_bytes(Path(default_command()[1]).with_name(name).read_bytes())
-    (script.parent / "guidedmorph/threads.py").write_text("def import_numpy_on_one_thread(): import numpy")
+    (script.parent / "guidedmorph/threads.py").write_text("def spare_the_cores(): import numpy")
     (script / "tasks.py").write_text("import torch\ndef warm(): return {'torch': torch.__version__}")
     worker = Worker([a_slicer.python.executable, str(script / "worker_main.py")])
     worker.warm()

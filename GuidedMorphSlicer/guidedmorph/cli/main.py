@@ -12,7 +12,7 @@ from typing import NoReturn
 from guidedmorph.cli import console
 from guidedmorph.cli.arguments import parse
 from guidedmorph.errors import InputError
-from guidedmorph.threads import import_numpy_on_one_thread
+from guidedmorph.threads import spare_the_cores
 
 BAD_INPUT = 2
 INTERRUPTED = 130
@@ -22,7 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status. A fault of ours is raised, so Python prints it and exits with 1."""
     try:
         options = parse(arguments)
-        import_numpy_on_one_thread()
+        spare_the_cores()
         command = import_module(f"guidedmorph.cli.{options.pop('command')}")
         return int(command.run(**options))
     except InputError as error:

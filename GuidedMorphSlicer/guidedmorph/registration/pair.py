@@ -6,6 +6,7 @@ from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.geometry.volume import Volume
+from guidedmorph.networks.model import Model
 from guidedmorph.quality.gland_fit import GlandFit
 from guidedmorph.quality.match import Match
 
@@ -27,6 +28,8 @@ class Pair:
     moving_lesions: Volume | None = None
     drive_points: tuple[Points, Points] | None = None  # fixed and moving, paired by order
     previous: Transform | None = None  # an earlier answer for these scans, to correct instead of starting anew
+    model: Model | None = None  # solves the stages; `Settings.refine` says whether the optimiser follows it
+    segmenter: Model | None = None  # outlines breast and dense tissue, where no masks for guidance are given
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,3 +43,4 @@ class Solution:
     rigid_ras: Array | None = None  # the rigid fit of two outlines, 4x4, fixed point -> moving point
     view: Volume | None = None  # what the ultrasound shows: booleans on a grid parallel to it
     margin_mm: Volume | None = None  # the radius that holds nine errors in ten, on a coarse grid round the fixed gland
+    raw: Transform | None = None  # a network's own answer, folds included

@@ -29,7 +29,7 @@ _PATCH_MM, _PATCH_WIDTH_MM = 1.0, 8.5  # an outline's error, and how far along t
 _BIAS_MM = 0.7  # one outline is drawn wide of the other all round
 _ROUGH_SHARE = 0.1  # a point that misses by much is less sure of its partner
 _FIXED_NORMAL_SHARE = 0.25  # the MRI's normals alone would lock its terraces on to the ultrasound's bumps
-_MARGIN_OVER_SPREAD = 2.08  # set on simulated presses, so that over nine errors in ten are within it
+_MARGIN_OVER_SPREAD = 1.96  # set on simulated presses, so that over nine errors in ten are within it
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import max_pool3d, normalize
 
-from guidedmorph.geometry.blur import Blur
+from guidedmorph.geometry.blur import Blur, gaussians
 from guidedmorph.geometry.distance import depth_mm
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.sampling import ras_to_sampler, sample
-from guidedmorph.geometry.separable import along_axis, slopes, tensor
+from guidedmorph.geometry.separable import along, along_axis, slopes, tensor
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.registration.dice import one_sided
@@ -20,6 +20,7 @@ from guidedmorph.registration.scan import Image
 _USUAL_ML = 45.0
 _MOST_VOXELS = 70  # across the outline
 _REACH_VOXELS = 14
+_TERRACE_SHARE = 0.55
 _EDGE_VOXELS = 2  # an outline this near the edge of the view may follow that edge, and not the gland
 
 
@@ -36,7 +37,10 @@ class Outline:
         share = _share(block, grid, device)
         self.inside = Blur(grid, grid, 0.8 * voxel_mm, device)(share) > 0.5 * share.max()
         depth = depth_mm(self.inside, grid, _REACH_VOXELS * voxel_mm) - voxel_mm / 2
-        self.distance_mm = Blur(grid, grid, voxel_mm, device)(torch.where(self.inside, -depth, depth))
+        # Thick slices leave terraces, which are no part of the gland.
+        sigmas_mm = np.hypot(voxel_mm, _TERRACE_SHARE * mask.grid.spacing_mm[::-1])
+        blur = [tensor(gaussians(grid, grid, mm)[axis], device) for axis, mm in enumerate(sigmas_mm)]
+        self.distance_mm = along(torch.where(self.inside, -depth, depth), blur)
         self._shown = _share(shown, grid, device) > 0.5
         if hidden:
             self._shown &= _share(hidden, grid, device) < 0.5

@@ -120,7 +120,9 @@ def _begun(pair: Pair, fixed: Outline, moving: Outline, ties: Ties | None, setti
         other = tried(other_ras, other_ras)
     is_reoriented = other.surprise < min(fit.surprise - _CLEAR_SURPRISE, _CLEAR_SURPRISE)
     is_turned = degrees_between(other.affine_ras, fit.affine_ras) > 2 * _ANOTHER_POSE_DEGREES
-    is_ambiguous = is_turned and not is_reoriented and other.surprise < fit.surprise + _USUAL_SURPRISE
+    # An orientation that fits as usual keeps the benefit of the doubt.
+    is_rival = other.surprise < fit.surprise + (-_USUAL_SURPRISE / 2 if is_usual else _USUAL_SURPRISE)
+    is_ambiguous = is_turned and is_rival and not is_reoriented
     return _Begun(other if is_reoriented and pair.initial_ras is None else fit, given_ras, is_reoriented, is_ambiguous)
 
 
