@@ -32,7 +32,7 @@ def parse_fcsv(text: str, what: str) -> tuple[list[Row], str | None]:
     if not {"x", "y", "z"} <= set(header):
         raise InputError(f"The {what} names no columns x, y and z; save it again from Slicer.")
     rows = []
-    for number, cells in _cells(text, ","):
+    for number, cells in table_cells(text, ","):
         placed = cells[_FCSV_STATUS_COLUMN : _FCSV_STATUS_COLUMN + 1] in ([], [""], ["2"])
         rows.append(_row(cells, header, "xyz", placed, f"Line {number} of the {what}"))
     return rows, space
@@ -42,7 +42,7 @@ def parse_csv(text: str, what: str) -> tuple[list[Row], str | None]:
     """The rows, and their space if the file states it."""
     stated = _stated_space(_comments(text), what)
     for delimiter in ",;\t| ":
-        lines = _cells(text, delimiter)
+        lines = table_cells(text, delimiter)
         for index, (_, cells) in enumerate(lines):
             header = [re.sub(r"[\s_]*[(\[]?mm[)\]]?$", "", cell.lower()) for cell in cells]
             if axes := next((axes for axes in _AXES if set(axes) <= set(header)), None):
@@ -50,7 +50,7 @@ def parse_csv(text: str, what: str) -> tuple[list[Row], str | None]:
                     raise InputError(f"The {what} has more than three coordinate columns; keep one set in each file.")
                 return _rows_under(header, axes, lines[index + 1 :], what), _AXES[axes] or stated
     for delimiter in ";\t, ":
-        lines = _cells(text, delimiter)
+        lines = table_cells(text, delimiter)
         if lines and len(lines[0][1]) == 3 and not any(math.isnan(_number(cell)) for cell in lines[0][1]):
             return _rows_under(["x", "y", "z"], "xyz", lines, what), stated
     raise InputError(f"The {what} has no header that names its coordinates; start it with label,l,p,s or label,r,a,s.")
@@ -107,9 +107,12 @@ def _stated_space(comments: dict[str, str], what: str) -> str | None:
     return _SPACES.get(stated)
 
 
-def _cells(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
+def table_cells(text: str, delimiter: str, *, comments: bool = True) -> list[tuple[int, list[str]]]:
     """Each line's number and cells, without comments and empty rows. "#1" is a point's name, not a comment."""
-    lines = ("\n" if re.match(r"\s*#(?![\d,;\t])", line) else line.strip(" \n") + "\n" for line in text.split("\n"))
+    lines = (
+        "\n" if comments and re.match(r"\s*#(?![\d,;\t])", line) else line.strip(" \n") + "\n"
+        for line in text.split("\n")
+    )
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     rows = ((reader.line_num, [cell.strip() for cell in cells]) for cells in reader)
     return [(number, cells) for number, cells in rows if any(cells)]

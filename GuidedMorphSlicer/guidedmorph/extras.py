@@ -1,0 +1,14 @@
+"""The optional dependencies."""
+
+from importlib.util import find_spec
+
+from guidedmorph.errors import InputError
+
+_MODELS = ("monai", "einops", "safetensors")
+_EXTRAS = {"models": _MODELS, "train": (*_MODELS, "matplotlib")}
+
+
+def require(extra: str) -> None:
+    """Imports nothing."""
+    if missing := [name for name in _EXTRAS[extra] if not find_spec(name)]:
+        raise InputError(f'This needs {", ".join(missing)}; install with: pip install "guidedmorph[{extra}]"')

@@ -1,0 +1,1 @@
+"""Training networks on a lab's own scans, and judging them."""

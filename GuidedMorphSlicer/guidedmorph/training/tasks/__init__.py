@@ -1,0 +1,1 @@
+"""What each purpose gives the training loop."""
