@@ -119,3 +119,16 @@ def test_a_corrected_result_says_so_and_holds_the_scan_in_those_coordinates(a_pr
         fuse(fixed_mask=bare_nrrd(outline, a_prostate.fixed_gland.values[1:]))
     with pytest.raises(InputError, match="MRI's file does not state"):
         fuse(moving=outline)
+
+
+@pytest.mark.parametrize("step", [(1, 1, 0.93), (-1, 1, 1), (0.5, 0.5, 0.5)])
+def test_an_outline_that_is_already_corrected_is_not_corrected_twice(a_prostate, fuse, tmp_path, step):
+    true, cut = a_prostate.fixed.grid, (slice(2, 44), slice(1, 55), slice(5, 80))
+    scan = Volume(a_prostate.fixed.values, true.parallel((0, 0, 0), true.size, step))
+    letters = "".join("RASLPI"[np.abs(axis).argmax() + 3 * (axis.sum() < 0)] for axis in true.axes_ras.T[::-1])
+    options = {"fixed_spacing": true.spacing_mm, "fixed_orientation": letters, "fixed_segments": 1}
+    drawn = fuse(scan, fixed_mask=Volume(a_prostate.fixed_gland.values[cut], true.block(cut)), out=tmp_path, **options)
+    exported = fuse(scan, fixed_mask=tmp_path / "gland.seg.nrrd", **options)
+    for result in (drawn, exported):
+        centre_ras = voxels_ras(result.fusion.fixed_gland).mean(0)
+        assert_allclose(centre_ras, voxels_ras(a_prostate.fixed_gland).mean(0), atol=0.2)

@@ -80,6 +80,13 @@ class Grid:
         tolerance_mm = 0.01 * self.spacing_mm.min()
         return self.shape == other.shape and np.allclose(self.corners_ras, other.corners_ras, rtol=0, atol=tolerance_mm)
 
+    def lies_on(self, other: Grid) -> bool:
+        """Whether these voxels are the other grid's, cropped or padded, whatever the order and sense of the axes."""
+        to_other = (other.ras_to_ijk @ self.ijk_to_ras)[:3]
+        whole = to_other.round()
+        is_unit = np.allclose(whole[:, :3] @ whole[:, :3].T, np.eye(3))
+        return is_unit and np.allclose(to_other, whole, rtol=0, atol=(1e-4, 1e-4, 1e-4, 0.01))
+
     def moved(self, matrix_ras: Array) -> Grid:
         return Grid(self.shape, matrix_ras @ self.ijk_to_ras)
 

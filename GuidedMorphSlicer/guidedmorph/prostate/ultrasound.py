@@ -15,6 +15,7 @@ from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.io.headers import missing_geometry
 from guidedmorph.io.images import is_colour, read_image
 from guidedmorph.io.itk import layers_of
+from guidedmorph.targets.regions import block_around
 
 SPACING_MM = (0.01, 10.0)
 
@@ -50,11 +51,17 @@ class Frame:
                 f"The {what} has no spacing or orientation, and another size than its scan; "
                 "save it with both, or on its scan's grid."
             )
-        elif (matrix := self.correction_ras) is not None:
+        elif (matrix := self.correction_ras) is not None and not self._is_corrected(grid):
             grid = grid.moved(matrix)
         if isinstance(image, Volume):
             return Volume(image.values, grid)
         return replace(image, layers=tuple(Volume(layer.values, grid) for layer in image.layers))
+
+    def _is_corrected(self, grid: Grid) -> bool:
+        """An outline that was exported from a result, or drawn on its corrected scan, must not be corrected twice."""
+        if grid.lies_on(self.stored) and self.stored.contains(grid.centre_ras):
+            return False
+        return grid.lies_on(self.true) or grid.lies_on(block_around(self.true, grid.centre_ras))
 
 
 def read_ultrasound(
