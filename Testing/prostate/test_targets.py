@@ -223,6 +223,15 @@ def test_targets_are_not_kept_for_another_mri_or_when_others_are_given(a_prostat
     assert len(table(tmp_path / "earlier-1/targets.csv")) == 2
 
 
+def test_swapped_scans_or_outlines_are_refused_even_where_the_scans_overlap(a_prostate, fuse):
+    shift = translation(-voxels_ras(a_prostate.fixed_gland).mean(0))
+    scan, gland = (Volume(v.values, v.grid.moved(shift)) for v in (a_prostate.fixed, a_prostate.fixed_gland))
+    with pytest.raises(InputError, match="drawn on the other scan"):
+        fuse(a_prostate.moving, scan, fixed_mask=gland)
+    with pytest.raises(InputError, match="drawn on the other scan"):
+        fuse(scan, fixed_mask=a_prostate.moving_gland, moving_mask=gland)
+
+
 def test_what_a_preset_cannot_use_is_refused(a_prostate, fuse):
     mask = a_prostate.moving_gland
     overlapping = a_prostate.fixed.grid.moved(translation(-a_prostate.fixed.grid.centre_ras))

@@ -109,7 +109,13 @@ def _check_options(given: Options, settings: Settings) -> None:
 
 
 def _check_two_outlines(fixed: Volume, moving: Volume, ultrasound: Volume, mri: Volume) -> None:
-    """Scans that happen to overlap would let one outline pass for both, and fit it perfectly."""
+    """Scans that happen to overlap would let one outline pass for both, or each pass for the other's."""
+    voxels = [[outline.grid.lies_on(scan.grid) for scan in (ultrasound, mri)] for outline in (fixed, moving)]
+    if voxels == [[False, True], [True, False]]:
+        raise InputError(
+            "Each outline was drawn on the other scan; give the ultrasound first, with its outline as --fixed-mask, "
+            "and then the MRI, with its outline as --moving-mask."
+        )
     is_same = fixed.grid.matches(moving.grid) and np.array_equal(fixed.values, moving.values)
     if is_same and not ultrasound.grid.matches(mri.grid):
         raise InputError("The same outline was given for both scans; give each the outline that was drawn on it.")
