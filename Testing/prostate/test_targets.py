@@ -86,11 +86,20 @@ def test_flags_follow_targets_that_are_moved_without_a_rerun(a_prostate, fuse):
     guidedmorph.decide(result, "accepted")
     moved = guidedmorph.with_targets(result, Points.from_ras([(0, 20, 0), (28, -22, 0), [np.nan] * 3, (0, 0, 34)]))
     flags = [row["flags"] for row in moved.report["targets"]]
-    assert flags[:3] == [["outside the gland"], ["outside the view", "outside the gland"], ["not mappable"]]
+    assert flags[0] == ["outside the gland"] and flags[2] == ["not mappable"]
+    assert flags[1] == ["outside the view", "outside the gland", "far from the gland"]
     assert "no margin" in flags[3] and flags[4:] == [[], []]
     assert (moved.verdict, moved.report["decision"], result.report["decision"]) == ("review", "undecided", "accepted")
     assert any(reason.startswith("Target") and "2" in reason and "view" in reason for reason in moved.report["reasons"])
     assert guidedmorph.with_targets(moved, None).verdict == "good"
+
+
+def test_a_target_far_from_the_gland_calls_for_a_review_but_one_at_its_capsule_does_not(a_prostate, fuse):
+    inside_ras = voxels_ras(a_prostate.moving_gland)
+    front_ras = inside_ras[inside_ras[:, 1].argmax()]
+    near, far = (fuse(targets=Points.from_ras([front_ras + np.array([0, mm, 0])])) for mm in (3, 8))
+    assert (near.verdict, near.report["targets"][0]["flags"]) == ("good", ["outside the gland"])
+    assert far.verdict == "review" and any("far from the gland" in reason for reason in far.report["reasons"])
 
 
 def test_agreement_is_counted_within_the_view_and_not_on_the_cut():

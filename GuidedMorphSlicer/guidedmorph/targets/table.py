@@ -5,14 +5,15 @@ import numpy as np
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Registration
 from guidedmorph.geometry.volume import Volume
+from guidedmorph.quality import target_flags as flag
 from guidedmorph.quality.figures import Figures, figure
 from guidedmorph.quality.lesions import values_at, volume_mm3, voxels_ras
-from guidedmorph.quality.target_flags import NO_MARGIN, NOT_MAPPABLE, OUTSIDE_GLAND, OUTSIDE_VIEW, PARTLY_OUTSIDE_VIEW
 from guidedmorph.targets.types import Fusion, Target
 
-_LESION_SAMPLES = 400
+_LESION_SAMPLES, _GLAND_SAMPLES = 400, 10_000
 _NOTABLE_SHARE = 0.05
 _MOST_ROUND_TRIP_MM = 2.0
+_MOST_GAP_MM = 7.0
 
 
 def target_rows(registration: Registration, fusion: Fusion) -> list[Figures]:
@@ -56,28 +57,34 @@ def _trust(registration: Registration, fusion: Fusion, fixed_ras: Array, moving_
     determinants = np.linalg.det(registration.forward.linearised(fixed_ras)[1])
     round_trip_mm = np.linalg.norm(registration.forward(registration.inverse(moving_ras)) - moving_ras, axis=1).max()
     margin_mm = values_at(fusion.margin_mm, fixed_ras).max() if fusion.margin_mm else np.nan
-    unseen = _share_outside(fusion.view, fixed_ras)
+    unseen, beyond = _share_outside(fusion.view, fixed_ras), _share_outside(fusion.moving_gland, moving_ras)
     flags = {
-        NOT_MAPPABLE: determinants.min() <= 0 or round_trip_mm > _MOST_ROUND_TRIP_MM,
-        OUTSIDE_VIEW: unseen > 1 - _NOTABLE_SHARE,
-        PARTLY_OUTSIDE_VIEW: _NOTABLE_SHARE <= unseen <= 1 - _NOTABLE_SHARE,
-        OUTSIDE_GLAND: _share_outside(fusion.moving_gland, moving_ras) > 0.5,
-        NO_MARGIN: not np.isfinite(margin_mm),
+        flag.NOT_MAPPABLE: determinants.min() <= 0 or round_trip_mm > _MOST_ROUND_TRIP_MM,
+        flag.OUTSIDE_VIEW: unseen > 1 - _NOTABLE_SHARE,
+        flag.PARTLY_OUTSIDE_VIEW: _NOTABLE_SHARE <= unseen <= 1 - _NOTABLE_SHARE,
+        flag.OUTSIDE_GLAND: beyond > 0.5,
+        flag.FAR_FROM_GLAND: beyond == 1 and _gap_mm(fusion.moving_gland, moving_ras) > _MOST_GAP_MM,
+        flag.NO_MARGIN: not np.isfinite(margin_mm),
     }
     return {
         "volume_change_percent": figure(100 * (np.mean(1 / determinants) - 1)) if determinants.min() > 0 else None,
         "margin_mm": figure(margin_mm),
         "round_trip_mm": figure(round_trip_mm),
-        "flags": [flag for flag, holds in flags.items() if holds],
+        "flags": [name for name, holds in flags.items() if holds],
     }
 
 
 def _unmapped() -> Figures:
-    return {"volume_change_percent": None, "margin_mm": None, "round_trip_mm": None, "flags": [NOT_MAPPABLE]}
+    return {"volume_change_percent": None, "margin_mm": None, "round_trip_mm": None, "flags": [flag.NOT_MAPPABLE]}
 
 
 def _share_outside(mask: Volume, points_ras: Array) -> float:
     return float(1 - np.mean(values_at(mask, points_ras) > 0))
+
+
+def _gap_mm(mask: Volume, points_ras: Array) -> float:
+    inside_ras = voxels_ras(mask, _GLAND_SAMPLES)
+    return min(float(np.linalg.norm(inside_ras - point_ras, axis=1).min()) for point_ras in points_ras)
 
 
 def _position(point_ras: Array) -> list[float | None] | None:
