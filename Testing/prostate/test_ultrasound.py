@@ -132,3 +132,13 @@ def test_an_outline_that_is_already_corrected_is_not_corrected_twice(a_prostate,
     for result in (drawn, exported):
         centre_ras = voxels_ras(result.fusion.fixed_gland).mean(0)
         assert_allclose(centre_ras, voxels_ras(a_prostate.fixed_gland).mean(0), atol=0.2)
+
+
+def test_a_rerun_that_corrects_the_spacing_keeps_the_cores_on_their_voxels(a_prostate, fuse, tmp_path):
+    true, cores_ras = a_prostate.fixed.grid, a_prostate.fixed_targets.ras
+    wrong = true.parallel((0, 0, 0), true.size, (1, 1, 1.1))
+    scan, gland = (Volume(volume.values, wrong) for volume in (a_prostate.fixed, a_prostate.fixed_gland))
+    fuse(scan, fixed_mask=gland, cores=Points(wrong.to_ras(true.to_ijk(cores_ras))), out=tmp_path)
+    again = fuse(scan, fixed_mask=gland, fixed_spacing=true.spacing_mm, out=tmp_path)
+    assert_allclose(again.fusion.cores.ras, cores_ras)
+    assert fuse(Volume(scan.values // 2, true), out=tmp_path).fusion.cores is None

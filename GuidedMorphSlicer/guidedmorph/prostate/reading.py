@@ -170,6 +170,8 @@ def _with_kept(biopsy: Biopsy, given: Options, earlier: Previous, ultrasound: Vo
         return biopsy
     if given["targets"] is None and fusion.targets and earlier.is_of("moving", mri):
         biopsy = replace(biopsy, targets=fusion.targets, kept=("targets",))
-    if given["cores"] is None and fusion.cores and earlier.is_of("fixed", ultrasound):
-        biopsy = replace(biopsy, cores=fusion.cores, kept=(*biopsy.kept, "cores"))
+    then = earlier.registration.forward.grid  # differs if the spacing or orientation has been corrected since
+    is_same = then.shape == ultrasound.grid.shape and earlier.is_of("fixed", Volume(ultrasound.values, then))
+    if given["cores"] is None and fusion.cores and is_same:
+        biopsy = replace(biopsy, cores=Frame(then, ultrasound.grid).points(fusion.cores), kept=(*biopsy.kept, "cores"))
     return biopsy
