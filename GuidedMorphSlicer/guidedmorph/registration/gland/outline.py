@@ -14,6 +14,7 @@ from guidedmorph.geometry.sampling import ras_to_sampler, sample
 from guidedmorph.geometry.separable import along, along_axis, slopes, tensor
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Volume
+from guidedmorph.quality.lesions import cropped, volume_mm3
 from guidedmorph.registration.dice import one_sided
 from guidedmorph.registration.scan import Image
 
@@ -29,8 +30,8 @@ class Outline:
 
     def __init__(self, mask: Volume, shown: Volume, hidden: Volume | None, device: torch.device) -> None:
         """The outline counts inside `shown` and outside `hidden`."""
-        block = cropped(mask)
-        self.volume_ml = float(np.count_nonzero(block.values) * abs(np.linalg.det(mask.grid.ijk_to_ras)) / 1000)
+        block = cropped(mask) or mask
+        self.volume_ml = volume_mm3(block) / 1000
         self.scale = float(np.cbrt(self.volume_ml / _USUAL_ML))
         voxel_mm = max(min(self.scale, 1.0), block.grid.extent_mm.max() / _MOST_VOXELS)
         self.grid = grid = mask.grid.covering(block.grid.corners_ras, voxel_mm, beyond=_REACH_VOXELS)
@@ -86,16 +87,6 @@ class Outline:
 
     def soft(self) -> Image:
         return Image(one_sided(self.distance_mm), self.grid, self._shown.float())
-
-
-def cropped(mask: Volume) -> Volume:
-    """The smallest block of the mask that holds all of it, as booleans."""
-    values = mask.values
-    slices = np.flatnonzero(values.any((1, 2)))
-    across = np.asarray(values[slices[0] : slices[-1] + 1].any(0))
-    first, last = np.array([used[[0, -1]] for used in (slices, *(np.flatnonzero(across.any(a)) for a in (1, 0)))]).T
-    block = values[tuple(slice(a, b + 1) for a, b in zip(first, last, strict=True))]
-    return Volume(block != 0, mask.grid.parallel(first[::-1], block.shape[::-1]))
 
 
 def _share(mask: Volume, grid: Grid, device: torch.device) -> Tensor:

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Iterator
 
 import numpy as np
+from scipy import ndimage
 
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Volume
+from guidedmorph.quality.lesions import cropped
 from guidedmorph.registration.gland.fit import Ties
-from guidedmorph.registration.gland.outline import cropped
 
 _CLICK_MM, _CENTRE_MM = 0.7, 1.0  # errors on each axis
 _FARTHEST_MM = 10.0  # a structure with no partner this near, once the outlines fit, has none
@@ -54,9 +55,7 @@ def _tied(fixed: Array, landed: Array, moving: Array) -> Iterator[Ties]:
 
 def _pieces_ras(mask: Volume) -> list[Array]:
     """The largest connected pieces, each as at most a few thousand of its voxels."""
-    from scipy import ndimage  # SciPy takes a quarter of a second to load
-
-    block = cropped(mask)
+    block = cropped(mask) or mask
     pieces, _ = ndimage.label(block.values, np.ones((3, 3, 3)))
     kji = np.argwhere(pieces)
     numbers = pieces[tuple(kji.T)]
