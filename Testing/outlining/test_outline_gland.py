@@ -110,7 +110,7 @@ def test_a_colour_ultrasound_with_the_wrong_spacing_gives_the_right_files_outlin
         (SIX[[0, 1, 2, 3, 4, 4]], "6 places, not 5"),
         (np.array([rotation((0, 0, turn))[:3, 0] * 20 for turn in range(0, 360, 45)]), "one plane"),
         (np.vstack([SIX, (1, 0, 1)]), "Click 7 lies in the middle"),
-        (np.vstack([[np.nan] * 3, (45, 45, 25), SIX]), "Click 2 lies far"),
+        (np.vstack([[np.nan] * 3, (45, 45, 25), SIX]), "Click 2 lies far.*add clicks on the sides"),
         (np.vstack([SIX, (0, 0, 300)]), "Click 7 lies outside the scan"),
         (np.vstack([SIX, SIX * 0.5]), "edge of one gland"),
         (SIX / 10, "span 5 mm"),

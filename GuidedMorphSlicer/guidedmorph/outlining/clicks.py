@@ -22,9 +22,9 @@ def checked_clicks(clicks_ras: Array, grid: Grid) -> Array:
     if len(clicks_ras) > MOST_CLICKS:
         raise InputError(f"There are over {MOST_CLICKS} clicks, where eight are enough; {_PROTOCOL}.")
 
-    def refuse(wrong: Array, where: str) -> None:
+    def refuse(wrong: Array, where: str, advice: str = "move it on to the gland's edge or delete it") -> None:
         if wrong.any():
-            raise InputError(f"Click {numbers[wrong][0]} lies {where}; move it on to the gland's edge or delete it.")
+            raise InputError(f"Click {numbers[wrong][0]} lies {where}; {advice}.")
 
     beyond_mm = (np.abs(grid.to_ijk(clicks_ras) - (grid.size - 1) / 2) - grid.size / 2) * grid.spacing_mm
     refuse((beyond_mm > _BEYOND_SCAN_MM).any(1), "outside the scan")
@@ -41,8 +41,10 @@ def checked_clicks(clicks_ras: Array, grid: Grid) -> Array:
     if spread[2] < _FLATTEST * spread[0]:
         raise InputError(f"The clicks lie nearly in one plane; use other slices too, and {_PROTOCOL}.")
     from_others = [_remoteness(click, np.delete(clicks_ras, row, 0)) for row, click in enumerate(clicks_ras)]
-    refuse(np.greater(from_others, _FURTHEST), "far from the others")
-    refuse(_remoteness(clicks_ras, clicks_ras) < _NEAREST, "in the middle of the others")
+    # Right clicks that leave a side of the gland out cannot be told from a stray one.
+    advice = "move it on to the gland's edge or, if it is there, add clicks on the sides that have none"
+    refuse(np.greater(from_others, _FURTHEST), "far from the others", advice)
+    refuse(_remoteness(clicks_ras, clicks_ras) < _NEAREST, "in the middle of the others", advice)
     return np.unique(clicks_ras, axis=0)
 
 
