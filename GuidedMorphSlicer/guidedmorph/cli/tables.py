@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from guidedmorph.layout import aligned, cell
+
 Row = dict[str, Any]
 
 _MEASURES = (
@@ -22,8 +24,8 @@ def lesion_lines(rows: Sequence[Row]) -> list[str]:
             table.append(
                 [
                     "  " + title.format(row["enhancement_against"]),
-                    *(_cell(found[visit], digits) for visit in ("prior", "current")),
-                    _cell(found["change"], digits, "+"),
+                    *(cell(found[visit], digits) for visit in ("prior", "current")),
+                    cell(found["change"], digits, "+"),
                     "" if percent is None else f"({percent:+.0f}%)",
                 ]
             )
@@ -32,8 +34,8 @@ def lesion_lines(rows: Sequence[Row]) -> list[str]:
             ("against_surroundings", "    against its surroundings"),
         ):
             warps = (row["warp_volume_change_percent"][visit] or {} for visit in ("prior", "current"))
-            table.append([title, *(_cell(warp.get(key), 1, "+") for warp in warps), "", ""])
-        lines += _aligned(table) + [f"  {note}" for note in row["notes"]]
+            table.append([title, *(cell(warp.get(key), 1, "+") for warp in warps), "", ""])
+        lines += aligned(table) + [f"  {note}" for note in row["notes"]]
     return lines
 
 
@@ -49,8 +51,8 @@ def curve_lines(report: Row) -> list[str]:
             ("Resized by the warp, %", row["volume_change_percent"], 1),
         ):
             if figures:
-                table.append([f"  {title}", *(_cell(figure, digits) for figure in figures)])
-        lines += _aligned(table)
+                table.append([f"  {title}", *(cell(figure, digits) for figure in figures)])
+        lines += aligned(table)
     return lines
 
 
@@ -62,11 +64,11 @@ def fusion_lines(report: Row) -> list[str]:
     lines = [f"{scans[side]}'s outline: {note}" for side, notes in report["outline_notes"].items() for note in notes]
     lines += [f"The earlier result's {kept} were kept." for kept in report["kept_from_earlier"]]
     fits = {name: report["gland_agreement"][name] for name in ("none", "rigid", "deformable")}
-    lines += _aligned(
+    lines += aligned(
         [
             ["Outlines (agreement, not accuracy)", *fits],
-            ["  Dice", *(_cell(fit["dice"], 2) for fit in fits.values())],
-            ["  HD95, mm", *(_cell(fit["hd95_mm"], 1) for fit in fits.values())],
+            ["  Dice", *(cell(fit["dice"], 2) for fit in fits.values())],
+            ["  HD95, mm", *(cell(fit["hd95_mm"], 1) for fit in fits.values())],
         ]
     )
     if report["verdict"] == "failed":
@@ -76,23 +78,9 @@ def fusion_lines(report: Row) -> list[str]:
         table = [[f"{key.capitalize()} in the {title}, mm", *"LPS", "Margin", "Round trip", "Volume, %"]]
         for row in report[key]:
             lps = swap_ras_lps(row[place]) if row[place] else [None] * 3
-            cells = [*(_cell(value, 1) for value in lps), _cell(row["margin_mm"], 1), _cell(row["round_trip_mm"], 2)]
-            table.append([f"  {row['number']} {row['kind']}", *cells, _cell(row["volume_change_percent"], 0, "+")])
+            cells = [*(cell(value, 1) for value in lps), cell(row["margin_mm"], 1), cell(row["round_trip_mm"], 2)]
+            table.append([f"  {row['number']} {row['kind']}", *cells, cell(row["volume_change_percent"], 0, "+")])
         flags = ["", *(", ".join(row["flags"]) for row in report[key])]
         if report[key]:
-            lines += [f"{line}  {flag}".rstrip() for line, flag in zip(_aligned(table), flags, strict=True)]
+            lines += [f"{line}  {flag}".rstrip() for line, flag in zip(aligned(table), flags, strict=True)]
     return [*lines, "Look at the result, then record your decision with guidedmorph accept or guidedmorph reject."]
-
-
-def _cell(figure: float | None, digits: int, sign: str = "") -> str:
-    return "-" if figure is None else f"{figure:{sign}z.{digits}f}"
-
-
-def _aligned(table: list[list[str]]) -> list[str]:
-    first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))
-    return [
-        "  ".join(
-            [title.ljust(first), *(cell.rjust(width) for cell, width in zip(cells, widths, strict=True))]
-        ).rstrip()
-        for title, *cells in table
-    ]

@@ -35,21 +35,23 @@ def write_lesion_table(path: Path, rows: Sequence[dict[str, Any]]) -> None:
     write_table(path, table, tuple(_LESION_COLUMNS), separator=" ")
 
 
-def write_table(path: Path, rows: Sequence[dict[str, Any]], header: Sequence[str] = (), separator: str = "; ") -> None:
+def write_table(
+    path: Path, rows: Sequence[dict[str, Any]], header: Sequence[str] = (), separator: str = "; ", digits: int = 2
+) -> None:
     """Excel needs the byte order mark to read UTF-8; quotes keep a ; inside its cell. `separator` joins a list."""
     with path.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
         writer.writerow(header or rows[0])
-        writer.writerows([_cell(value, separator) for value in row.values()] for row in rows)
+        writer.writerows([_cell(value, separator, digits) for value in row.values()] for row in rows)
 
 
 def _found(row: dict[str, Any], keys: tuple[str, ...]) -> Any:
     return reduce(lambda inner, key: inner and inner[key], keys, row)
 
 
-def _cell(value: Any, separator: str) -> object:
+def _cell(value: Any, separator: str, digits: int) -> object:
     if isinstance(value, list):
         value = separator.join(value)
     if isinstance(value, float):
-        return round(value, 2) + 0.0
+        return round(value, digits) + 0.0
     return as_spreadsheet_text(value) if isinstance(value, str) else value
