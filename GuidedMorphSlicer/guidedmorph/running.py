@@ -107,7 +107,7 @@ def _fuse(job: Job, biopsy: Biopsy, solution: Solution, device: torch.device) ->
         return carried_mask(mask, solution.registration, device) if mask else None
 
     fixed, moving = job.pair.fixed_mask, job.pair.moving_mask
-    assert fixed and moving and solution.view and solution.rigid_ras is not None
+    assert solution.view and solution.rigid_ras is not None
     targets = tuple(replace(target, fixed_lesion=carried(target.moving_lesion)) for target in biopsy.targets)
     return Fusion(
         solution.rigid_ras, solution.view, solution.margin_mm, fixed, moving, carried(moving), targets, biopsy.cores
@@ -120,17 +120,19 @@ def _fusion_figures(
     from guidedmorph.quality.gland_overlap import gland_agreement
     from guidedmorph.targets.table import core_rows, target_rows
 
-    figures = {
+    figures: dict[str, Any] = {
         "decision": "undecided",
-        "gland_agreement": gland_agreement(
-            fusion.fixed_gland, fusion.moving_gland, fusion.view, fusion.rigid_ras, registration.forward, device
-        ),
+        "gland_agreement": None,
         "targets": target_rows(registration, fusion),
         "cores": core_rows(registration, fusion),
         "outline_notes": biopsy.outline_notes,
         "fixed_correction": biopsy.correction,
         "kept_from_earlier": biopsy.kept,
     }
+    if fusion.fixed_gland and fusion.moving_gland:
+        figures["gland_agreement"] = gland_agreement(
+            fusion.fixed_gland, fusion.moving_gland, fusion.view, fusion.rigid_ras, registration.forward, device
+        )
     if job.fixed_points and job.moving_points:
         rigid = replace(registration, forward=Transform(fusion.rigid_ras, None, registration.forward.grid))
         figures["rigid_tre_mm"] = target_errors(rigid, job.fixed_points, job.moving_points)["after"]

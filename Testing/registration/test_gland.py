@@ -94,6 +94,17 @@ def test_a_gland_that_is_cut_off_is_not_squeezed_into_the_view():
     assert "shows only" in reasons and "spacing" not in reasons
 
 
+def test_an_mri_that_misses_the_base_is_named_as_the_cause():
+    pair = phantom()
+    box = (slice(0, pair.moving.grid.shape[0] // 2 + 2), slice(0, None), slice(0, None))
+    scan, gland = (
+        Volume(v.values[box], v.grid.parallel((0, 0, 0), v.values[box].shape[::-1]))
+        for v in (pair.moving, pair.moving_gland)
+    )
+    reasons = " ".join(checked(solved(replace(pair, moving=scan, moving_gland=gland)))["reasons"])
+    assert "MRI shows only" in reasons and "spacing" not in reasons
+
+
 @pytest.mark.parametrize(
     ("wrong", "said"),
     [

@@ -96,7 +96,7 @@ class GlandResult:
     @property
     def earlier_stages(self) -> dict[str, Array]:
         """Fixed point -> moving point. Unrelated coordinates would show nothing, so "none" still centres the glands."""
-        centre_ras, rigid_ras = bridge.centre_ras(self.fusion.fixed_gland), self.fusion.rigid_ras
+        centre_ras, rigid_ras = bridge.centre_ras(self.fusion.fixed_gland or self.fusion.view), self.fusion.rigid_ras
         return {"centred": translation(apply_matrix(rigid_ras, centre_ras) - centre_ras), "rigid": rigid_ras}
 
     @property

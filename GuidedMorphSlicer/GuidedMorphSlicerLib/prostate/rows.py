@@ -41,8 +41,8 @@ def checks(report: dict[str, Any]) -> list[str]:
         )
         axes = {axis: figures["mean"] for axis, figures in tre["after_by_axis"].items()}
         sentences = [text.format(count=tre["used"], rigid=report["rigid_tre_mm"]["mean"], **tre["after"], **axes)]
-    rigid, final = (report["gland_agreement"][stage] for stage in ("rigid", "deformable"))
-    if None not in (*rigid.values(), *final.values()):
+    rigid, final = ((report["gland_agreement"] or {}).get(stage) for stage in ("rigid", "deformable"))
+    if rigid and final and None not in (*rigid.values(), *final.values()):
         text = _(
             "Agreement of the outlines, not accuracy, since they drove the fit: "
             "Dice {dice:.2f} (rigid {rigid_dice:.2f}), HD95 {hd95_mm:.1f} mm (rigid {rigid_mm:.1f})."

@@ -140,8 +140,9 @@ class Glands:
         with writing.keeping_place_mode(self._helpers.scene):
             return self._helpers.add(node)
 
-    def _gland(self, outline: Volume, side: str, parent: Node | None = None) -> Node:
-        node = self._outlines(writing.segmentation_node(writing.gland(outline, side)))
+    def _gland(self, outline: Volume | None, side: str, parent: Node | None = None) -> Node:
+        empty = slicer.vtkMRMLSegmentationNode
+        node = self._outlines(writing.segmentation_node(writing.gland(outline, side)) if outline else empty())
         node.SetAndObserveTransformNodeID(parent.GetID() if parent else None)
         return node
 

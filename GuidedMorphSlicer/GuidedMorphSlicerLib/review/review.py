@@ -314,7 +314,10 @@ class Review:
     def _first_point_ras(self, fusion: GlandResult) -> Array:
         """The first target that is in the scan, or else the gland's centre."""
         found = [np.array(row["fixed_ras"]) for row in fusion.targets if row["fixed_ras"]]
-        return next(filter(self._scans.fixed.contains, found), bridge.centre_ras(fusion.fusion.fixed_gland))
+        return next(
+            filter(self._scans.fixed.contains, found),
+            bridge.centre_ras(fusion.fusion.fixed_gland or fusion.fusion.view),
+        )
 
     def _first_window(self) -> list[float]:
         display = self._scans.fixed.node.GetDisplayNode()

@@ -63,14 +63,15 @@ def fusion_lines(report: Row) -> list[str]:
     scans = {"fixed": "Ultrasound", "moving": "MRI"}
     lines = [f"{scans[side]}'s outline: {note}" for side, notes in report["outline_notes"].items() for note in notes]
     lines += [f"The earlier result's {kept} were kept." for kept in report["kept_from_earlier"]]
-    fits = {name: report["gland_agreement"][name] for name in ("none", "rigid", "deformable")}
-    lines += aligned(
-        [
-            ["Outlines (agreement, not accuracy)", *fits],
-            ["  Dice", *(cell(fit["dice"], 2) for fit in fits.values())],
-            ["  HD95, mm", *(cell(fit["hd95_mm"], 1) for fit in fits.values())],
-        ]
-    )
+    if report["gland_agreement"]:
+        fits = {name: report["gland_agreement"][name] for name in ("none", "rigid", "deformable")}
+        lines += aligned(
+            [
+                ["Outlines (agreement, not accuracy)", *fits],
+                ["  Dice", *(cell(fit["dice"], 2) for fit in fits.values())],
+                ["  HD95, mm", *(cell(fit["hd95_mm"], 1) for fit in fits.values())],
+            ]
+        )
     if report["verdict"] == "failed":
         return lines
     ultrasound = "corrected ultrasound" if report["fixed_correction"] else "ultrasound"

@@ -53,8 +53,8 @@ def load_fusion(path: FilePath) -> Fusion:
             Target(name, ras, *(optional(f"{lesion}_{n}") for lesion in _LESIONS))
             for n, (name, ras) in enumerate(zip(arrays["target_names"].tolist(), arrays["targets_ras"], strict=True))
         )
-        view, fixed, moving = (_mask(arrays, name) for name in _MASKS[:3])
-        return Fusion(arrays["rigid_ras"], view, margin_mm, fixed, moving, optional("carried_gland"), targets, cores)
+        fixed, moving, carried = map(optional, _MASKS[1:])
+        return Fusion(arrays["rigid_ras"], _mask(arrays, "view"), margin_mm, fixed, moving, carried, targets, cores)
 
 
 def _mask(arrays: Mapping[str, Array], name: str) -> Volume:

@@ -10,7 +10,7 @@ import torch
 from monai.networks.nets.regunet import LocalNet
 from monai.networks.nets.vit import ViT
 from torch import Tensor, nn
-from torch.nn.functional import affine_grid, grid_sample
+from torch.nn.functional import adaptive_avg_pool3d, affine_grid, grid_sample
 
 _TOKEN_FEATURES, _HEAD_FEATURES = 16, 128
 _AFFINE_GAIN, _SHIFT_GAIN = 0.1, 0.1  # so that an output of one is a usual change
@@ -24,7 +24,11 @@ class Answer(NamedTuple):
 
     def places(self, shape: torch.Size) -> Tensor:
         places = affine_grid(self.affine, list(shape), align_corners=False)
-        return places if self.shift is None else places + torch.einsum("bxy,bkjiy->bkjix", self.affine[..., :3], self.shift)
+        return (
+            places
+            if self.shift is None
+            else places + torch.einsum("bxy,bkjiy->bkjix", self.affine[..., :3], self.shift)
+        )
 
 
 def warped(cube: Tensor, places: Tensor) -> Tensor:
@@ -55,7 +59,8 @@ class _AffineViT(nn.Module):
 
     def __init__(self, architecture: Mapping[str, Any]) -> None:
         super().__init__()
-        voxels, patch, hidden = (architecture[name] for name in ("voxels", "patch", "hidden"))
+        voxels, patch, hidden = (architecture[name] for name in ("vit_voxels", "patch", "hidden"))
+        self._voxels = voxels
         self.vit = ViT(2, voxels, patch, hidden, 4 * hidden, architecture["layers"], architecture["heads"])
         last = nn.Linear(_HEAD_FEATURES, 12)
         nn.init.zeros_(last.weight)
@@ -69,7 +74,9 @@ class _AffineViT(nn.Module):
         )
 
     def forward(self, pair: Tensor) -> Tensor:
-        return self.head(self.vit(pair)[0])
+        return self.head(
+            self.vit(adaptive_avg_pool3d(pair, self._voxels) if pair.shape[-1] != self._voxels else pair)[0]
+        )
 
 
 class _LocalNet(LocalNet):

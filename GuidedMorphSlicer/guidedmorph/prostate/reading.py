@@ -37,6 +37,7 @@ _UNUSED = {
     "fixed_baseline": "leave it out",
     "moving_baseline": "leave it out",
 }
+_NEED_OUTLINES = ("drive_points", "fixed_guidance", "moving_guidance", "fixed_exclusion", "moving_exclusion")
 _UNUSED_SETTINGS = ("similarity", "guidance", "guidance_weight", "frangi_percentile")
 
 
@@ -44,7 +45,7 @@ def read_biopsy(
     fixed: inputs.ImageSource, moving: inputs.ImageSource, given: Options, settings: Settings, earlier: Previous | None
 ) -> tuple[Volume, Volume, Options, Biopsy]:
     """The scans, those of the `given` arguments that have been read anew, and what only this preset has."""
-    _check_options(given, settings)
+    _check_options(given, settings, given.get("model") is not None)
     ultrasound, frame = read_ultrasound(fixed, given["fixed_spacing"], given["fixed_orientation"])
     mri = inputs.as_scan(moving, "MRI")
     if isinstance(moving, str | os.PathLike) and (missing := missing_geometry(moving)):
@@ -57,13 +58,13 @@ def read_biopsy(
     read: Options = {}
     notes = {}
     for side, own in frames.items():
-        read[f"{side}_mask"], notes[side] = read_gland(
-            given[f"{side}_mask"], side, own, given[f"{side}_segments"], space
-        )
+        if (outline := given.get(f"{side}_mask")) is not None:
+            read[f"{side}_mask"], notes[side] = read_gland(outline, side, own, given[f"{side}_segments"], space)
         for kind in ("guidance", "exclusion"):
             if (source := given.get(f"{side}_{kind}")) is not None:
                 read[f"{side}_{kind}"] = read_outlines(source, f"{side} {kind} mask", own, space)
-    _check_two_outlines(read["fixed_mask"], read["moving_mask"], ultrasound, mri)
+    if notes:
+        _check_two_outlines(read["fixed_mask"], read["moving_mask"], ultrasound, mri)
     read["fixed_labels"] = [
         frame.labels(source, "fixed label map") for source in inputs.listed(given.get("fixed_labels"))
     ]
@@ -90,7 +91,7 @@ def check_target_count(count: int, what: str = "targets") -> None:
         raise InputError(f"There are over {MAX_TARGETS} {what}; carry so many points or labels with guidedmorph apply.")
 
 
-def _check_options(given: Options, settings: Settings) -> None:
+def _check_options(given: Options, settings: Settings, has_model: bool) -> None:
     for name, advice in _UNUSED.items():
         if given.get(name) is not None:
             raise InputError(f"--{name.replace('_', '-')} means nothing for the preset prostate; {advice}.")
@@ -98,7 +99,11 @@ def _check_options(given: Options, settings: Settings) -> None:
         if getattr(settings, name) != getattr(Settings, name):
             raise InputError(f"The setting {name} means nothing for the preset prostate; remove it.")
     scans = {"fixed": "ultrasound", "moving": "MRI"}
-    if lacking := [side for side in scans if given.get(f"{side}_mask") is None]:
+    lacking = [side for side in scans if given.get(f"{side}_mask") is None]
+    if len(lacking) == 2 and has_model:
+        if unused := next((name for name in _NEED_OUTLINES if given.get(name) is not None), None):
+            raise InputError(f"--{unused.replace('_', '-')} needs both outlines; give them too, or leave it out.")
+    elif lacking:
         where, options = " or the ".join(scans[s] for s in lacking), " and ".join(f"--{s}-mask" for s in lacking)
         raise InputError(
             f"The gland is not outlined on the {where}; make an outline with "

@@ -23,7 +23,7 @@ from guidedmorph.quality.visit import Visit
 def measure(
     registration: Registration,
     region: Volume,
-    match: Match | GlandFit,
+    match: Match | GlandFit | None,
     *,
     fixed_points: Points | None = None,
     moving_points: Points | None = None,
@@ -39,8 +39,9 @@ def measure(
 
     `more` are figures that were measured elsewhere.
     """
+    kind = "gland" if isinstance(match, GlandFit) else "match"
     figures: Figures = {
-        "gland" if isinstance(match, GlandFit) else "match": {name: _rounded(v) for name, v in asdict(match).items()},
+        **({kind: {name: _rounded(value) for name, value in asdict(match).items()}} if match else {}),
         "jacobian": jacobian_figures(registration.forward, region, device),
         "inverse_error_mm": inverse_error(registration, region),
     }

@@ -13,3 +13,4 @@ class GlandFit:
     stretch: tuple[float, ...]  # the ultrasound outline's size over the MRI's, along the ultrasound's axes (i, j, k)
     is_reoriented: bool = False  # the outlines fit far better in another orientation than the headers give
     is_ambiguous: bool = False  # they fit loosely, and about as well in another orientation
+    scanned_share: float = 1.0  # of the ultrasound's gland, which lands in the MRI's slab

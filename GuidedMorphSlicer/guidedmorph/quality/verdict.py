@@ -35,10 +35,17 @@ LEAST_GLAND_VISIBLE = Limits(review=0.85, failed=0.4)
 
 Finding = tuple[str, str]
 
+_UNCHECKED = (
+    "review",
+    "With no outlines nothing checks the model's answer, and targets have no margin; outline the gland on both scans.",
+)
+
 
 def judge(figures: Figures) -> tuple[str, list[str]]:
     """The worst verdict that any figure earns, and a sentence for each finding, worst first. `good` has none."""
-    findings = list(_gland(figures["gland"]) if "gland" in figures else _match(figures["match"]))
+    findings = [_UNCHECKED]
+    if "gland" in figures or "match" in figures:
+        findings = list(_gland(figures["gland"]) if "gland" in figures else _match(figures["match"]))
     findings += [*_deformation(figures), *_landmarks(figures.get("tre_mm"))]
     findings += _lesions(figures.get("lesions", []))
     findings = sorted((found for found in findings if found[0] != "good"), key=lambda found: -VERDICTS.index(found[0]))
@@ -92,7 +99,8 @@ def _match(match: Figures) -> Iterator[Finding]:
 def _gland(gland: Figures) -> Iterator[Finding]:
     fixed_ml, moving_ml, visible = gland["fixed_ml"], gland["moving_ml"], gland["visible_share"]
     # An outline may stop at the edge of the view, or be continued past it.
-    expected_ml = min(max(fixed_ml, visible * moving_ml), moving_ml)
+    scanned = gland.get("scanned_share", 1.0)
+    expected_ml = min(max(fixed_ml, visible * moving_ml), moving_ml / max(scanned, 1e-6))
     volumes = _at_most(max(fixed_ml, expected_ml) / max(min(fixed_ml, expected_ml), 1e-6), MOST_GLAND_VOLUME_RATIO)
     yield (
         volumes,
@@ -134,6 +142,10 @@ def _gland(gland: Figures) -> Iterator[Finding]:
     yield (
         _at_least(visible, LEAST_GLAND_VISIBLE),
         f"The ultrasound shows only {visible:.0%} of the gland; trust the result only inside its view.",
+    )
+    yield (
+        _at_least(scanned, LEAST_GLAND_VISIBLE),
+        f"The MRI shows only {scanned:.0%} of the gland; trust the result only inside its slab.",
     )
 
 

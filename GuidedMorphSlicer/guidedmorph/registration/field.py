@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +35,13 @@ class Field:
         return cls(
             tensor(np.tensordot(np.linalg.inv(field.knots.axes_ras), field.coefficients_mm, 1), device), field.knots
         )
+
+    @classmethod
+    def through(cls, shifts_ras: Callable[[Array], Array], knots: Grid, device: torch.device) -> Field:
+        """The spline that equals a function of points (N, 3) at each knot."""
+        shifts_mm = np.linalg.solve(knots.axes_ras, shifts_ras(knots.voxel_centres_ras().reshape(-1, 3)).T)
+        matrices = [tensor(interpolating(count), device) for count in knots.shape]
+        return cls(along(tensor(shifts_mm.reshape(3, *knots.shape), device), matrices), knots)
 
     def refitted(self, knots: Grid) -> Field:
         """Nearly the same field on a parallel lattice. It is continued level past this lattice's edge."""

@@ -36,7 +36,7 @@ class Pair:
 class Solution:
     registration: Registration
     region: Volume  # the part of the fixed scan that drove the fit: booleans on a coarse grid parallel to it
-    match: Match | GlandFit  # of the images, or of the outlines where those drove the fit
+    match: Match | GlandFit | None  # of the images, or of the outlines where those drove the fit, or of nothing
     device: str
     unmatched: Volume | None = None  # tissue with no counterpart: booleans on a grid parallel to the fixed scan
     doubt: Volume | None = None  # from 0 (sure) to 1 (not compared, or not matched), on such a grid

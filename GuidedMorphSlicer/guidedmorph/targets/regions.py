@@ -49,6 +49,8 @@ def target_regions(scan: Grid, fusion: Fusion, rows: Sequence[Figures]) -> list[
 
 
 def gland_regions(scan: Grid, fusion: Fusion) -> list[Region]:
+    if not fusion.fixed_gland:
+        return []
     own = _on_block(fusion.fixed_gland, block_around(scan, fusion.fixed_gland.grid.corners_ras))
     regions = [Region("gland-ultrasound", "Gland, outlined on the ultrasound", _FIXED_COLOUR, own)]
     if fusion.carried_gland:

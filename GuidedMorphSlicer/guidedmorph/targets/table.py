@@ -57,13 +57,14 @@ def _trust(registration: Registration, fusion: Fusion, fixed_ras: Array, moving_
     determinants = np.linalg.det(registration.forward.linearised(fixed_ras)[1])
     round_trip_mm = np.linalg.norm(registration.forward(registration.inverse(moving_ras)) - moving_ras, axis=1).max()
     margin_mm = values_at(fusion.margin_mm, fixed_ras).max() if fusion.margin_mm else np.nan
-    unseen, beyond = _share_outside(fusion.view, fixed_ras), _share_outside(fusion.moving_gland, moving_ras)
+    gland, unseen = fusion.moving_gland, _share_outside(fusion.view, fixed_ras)
+    beyond = _share_outside(gland, moving_ras) if gland else 0.0
     flags = {
         flag.NOT_MAPPABLE: determinants.min() <= 0 or round_trip_mm > _MOST_ROUND_TRIP_MM,
         flag.OUTSIDE_VIEW: unseen > 1 - _NOTABLE_SHARE,
         flag.PARTLY_OUTSIDE_VIEW: _NOTABLE_SHARE <= unseen <= 1 - _NOTABLE_SHARE,
         flag.OUTSIDE_GLAND: beyond > 0.5,
-        flag.FAR_FROM_GLAND: beyond == 1 and _gap_mm(fusion.moving_gland, moving_ras) > _MOST_GAP_MM,
+        flag.FAR_FROM_GLAND: gland and beyond == 1 and _gap_mm(gland, moving_ras) > _MOST_GAP_MM,
         flag.NO_MARGIN: not np.isfinite(margin_mm),
     }
     return {

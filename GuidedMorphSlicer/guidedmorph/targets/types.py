@@ -25,8 +25,8 @@ class Fusion:
     rigid_ras: Array  # the rigid fit, 4x4, fixed point -> moving point
     view: Volume  # what the ultrasound shows
     margin_mm: Volume | None  # the error margin, on a coarse grid round the ultrasound's gland
-    fixed_gland: Volume  # the outlines as they drove the fit, cropped to their boxes
-    moving_gland: Volume
+    fixed_gland: Volume | None  # the outlines as they drove the fit, cropped to their boxes; a model needs none
+    moving_gland: Volume | None
     carried_gland: Volume | None  # the MRI's outline on the ultrasound
     targets: tuple[Target, ...] = ()
     cores: Points | None = None  # in the ultrasound

@@ -35,16 +35,16 @@ class Outline:
         self.scale = float(np.cbrt(self.volume_ml / _USUAL_ML))
         voxel_mm = max(min(self.scale, 1.0), block.grid.extent_mm.max() / _MOST_VOXELS)
         self.grid = grid = mask.grid.covering(block.grid.corners_ras, voxel_mm, beyond=_REACH_VOXELS)
-        share = _share(block, grid, device)
+        share = share_on(block, grid, device)
         self.inside = Blur(grid, grid, 0.8 * voxel_mm, device)(share) > 0.5 * share.max()
         depth = depth_mm(self.inside, grid, _REACH_VOXELS * voxel_mm) - voxel_mm / 2
         # Thick slices leave terraces, which are no part of the gland.
         sigmas_mm = np.hypot(voxel_mm, _TERRACE_SHARE * mask.grid.spacing_mm[::-1])
         blur = [tensor(gaussians(grid, grid, mm)[axis], device) for axis, mm in enumerate(sigmas_mm)]
         self.distance_mm = along(torch.where(self.inside, -depth, depth), blur)
-        self._shown = _share(shown, grid, device) > 0.5
+        self._shown = share_on(shown, grid, device) > 0.5
         if hidden:
-            self._shown &= _share(hidden, grid, device) < 0.5
+            self._shown &= share_on(hidden, grid, device) < 0.5
         unsure = (~self._shown).float()[None]
         for window in 1 + 2 * _EDGE_VOXELS * np.eye(3, dtype=int):
             unsure = max_pool3d(unsure, window.tolist(), 1, (window // 2).tolist())
@@ -89,7 +89,7 @@ class Outline:
         return Image(one_sided(self.distance_mm), self.grid, self._shown.float())
 
 
-def _share(mask: Volume, grid: Grid, device: torch.device) -> Tensor:
+def share_on(mask: Volume, grid: Grid, device: torch.device) -> Tensor:
     """The mask read linearly on any grid. It ends at its own grid's faces."""
     padded = mask.grid.parallel([-1] * 3, mask.grid.size + 2)
     return Image(tensor(np.pad(mask.values != 0, 1), device), padded).on_any(grid)

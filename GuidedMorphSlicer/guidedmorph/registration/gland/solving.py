@@ -6,18 +6,19 @@ import numpy as np
 import torch
 
 from guidedmorph.geometry.grid import Grid
-from guidedmorph.geometry.separable import along, tensor
+from guidedmorph.geometry.separable import tensor
 from guidedmorph.geometry.space import Array, apply_matrix
-from guidedmorph.geometry.spline import SplineField
+from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.progress import Steps
 from guidedmorph.quality.gland_fit import GlandFit
+from guidedmorph.quality.lesions import centre_ras
 from guidedmorph.registration.device import one_thread
-from guidedmorph.registration.field import Field, interpolating
+from guidedmorph.registration.field import Field
 from guidedmorph.registration.gland.fit import OutlineFit, Ties
 from guidedmorph.registration.gland.outline import Outline
 from guidedmorph.registration.gland.pose import Pose, closest, degrees_between
-from guidedmorph.registration.gland.ties import joined, point_ties, structure_ties
+from guidedmorph.registration.gland.ties import joined, model_ties, point_ties, structure_ties
 from guidedmorph.registration.inverse import both_ways
 from guidedmorph.registration.pair import Pair, Solution
 from guidedmorph.registration.points import start_from
@@ -27,6 +28,7 @@ from guidedmorph.settings import Settings
 _TRIAL_ITERATIONS, _ITERATIONS = 3, 6
 _KNOT_MM, _MARGIN_VOXEL_MM, _AROUND_MM = 5.0, 7.0, 14.0
 _ANOTHER_POSE_DEGREES = 25.0
+_USUAL_RADIUS_MM = 22.0
 _USUAL_SURPRISE = 25.0
 _FAR_WORSE = 1.7  # times the misfit, 1 - Dice
 # Real outlines can fit a wrong orientation better than the right one, so another must fit far better, and well.
@@ -42,16 +44,27 @@ class _Begun(NamedTuple):
 
 @one_thread()
 def solve_outlines(pair: Pair, settings: Settings, steps: Steps, device: torch.device) -> Solution:
-    assert pair.fixed_mask
-    assert pair.moving_mask
     with steps("mask"):
         view = field_of_view(pair.fixed)
+    raw = None
+    if pair.model:
+        from guidedmorph.registration.gland.learned import answer  # it loads MONAI
+
+        with steps("start"):
+            raw = answer(pair, pair.model, view, settings, device)
+    if not (pair.fixed_mask and pair.moving_mask):
+        assert raw
+        with steps("inverse"):
+            return _unchecked(pair, raw, view, device)
+    with steps("mask"):
         fixed = Outline(pair.fixed_mask, view, pair.fixed_exclusion, device)
         moving = Outline(pair.moving_mask, _whole(pair.moving.grid), pair.moving_exclusion, device)
     ties = [point_ties(*pair.drive_points)] if pair.drive_points else []
     begun = _begun(pair, fixed, moving, joined(ties), settings, steps)
     fit = begun.fit
     with steps("stage1"):
+        if raw and pair.model and settings.refine:
+            ties += model_ties(fixed.interior_ras, raw, pair.model.validation, fit)
         fit.allow_for_discord()
         fit.improve(_ITERATIONS, joined(ties))
     if pair.fixed_guidance and pair.moving_guidance and settings.runs("stage2"):
@@ -70,8 +83,10 @@ def solve_outlines(pair: Pair, settings: Settings, steps: Steps, device: torch.d
             pair.fixed.grid.covering(around_ras, mm * scale, beyond=round(_AROUND_MM / mm))
             for mm in (_KNOT_MM, _MARGIN_VOXEL_MM)
         )
-        if settings.runs("stage1"):
-            affine_ras, field = fit.affine_ras, _field(fit, knots, device)
+        if raw and not settings.refine:
+            affine_ras, field = raw.affine_ras, Field.from_ras(raw.field, device) if raw.field else None
+        elif settings.runs("stage1"):
+            affine_ras, field = fit.affine_ras, Field.through(fit.shifts_ras, knots, device)
         else:
             affine_ras, field = closest(inside_ras, landed_ras) if settings.runs("affine") else rigid_ras, None
         registration = both_ways(affine_ras, field, pair.fixed.grid, pair.moving.grid)
@@ -90,7 +105,20 @@ def solve_outlines(pair: Pair, settings: Settings, steps: Steps, device: torch.d
             rigid_ras=rigid_ras,
             view=view,
             margin_mm=Volume(margin_mm, coarse),
+            raw=raw,
         )
+
+
+def _unchecked(pair: Pair, raw: Transform, view: Volume, device: torch.device) -> Solution:
+    """A network's answer, freed of folds. With no outline, a ball in the middle of the view stands for the gland."""
+    field = Field.from_ras(raw.field, device) if raw.field else None
+    registration = both_ways(raw.affine_ras, field, pair.fixed.grid, pair.moving.grid)
+    middle_ras = centre_ras(view)
+    region = pair.fixed.grid.covering([middle_ras], _USUAL_RADIUS_MM / 8, beyond=8)
+    is_near = np.linalg.norm(region.voxel_centres_ras() - middle_ras, axis=-1) < _USUAL_RADIUS_MM
+    near_ras = region.voxel_centres_ras()[is_near]
+    rigid_ras = closest(near_ras, raw(near_ras), like_ras=np.eye(4) if pair.initial_ras is None else pair.initial_ras)
+    return Solution(registration, Volume(is_near, region), None, str(device), rigid_ras=rigid_ras, view=view, raw=raw)
 
 
 def _begun(pair: Pair, fixed: Outline, moving: Outline, ties: Ties | None, settings: Settings, steps: Steps) -> _Begun:
@@ -105,6 +133,10 @@ def _begun(pair: Pair, fixed: Outline, moving: Outline, ties: Ties | None, setti
         pose = Pose(fixed, moving)
         given_ras = _orientation(pair)
         start_ras = pose.refined(pose.centred(given_ras[:3, :3]), "shift")
+        if pair.initial_ras is not None:
+            placed_ras = pose.refined(pair.initial_ras, "shift")
+            if 1 - pose.dice(placed_ras) < _FAR_WORSE * (1 - pose.dice(start_ras)):
+                start_ras = placed_ras
     with steps("rigid"):
         rigid_ras = pose.refined(start_ras, "rigid")
     with steps("affine"):
@@ -139,16 +171,11 @@ def _whole(scan: Grid) -> Volume:
     return Volume(np.ones(grid.shape, bool), grid)
 
 
-def _field(fit: OutlineFit, knots: Grid, device: torch.device) -> Field:
-    shifts_mm = tensor(fit.shifts_ras(knots.voxel_centres_ras().reshape(-1, 3)).T.reshape(3, *knots.shape), device)
-    coefficients_mm = along(shifts_mm, [tensor(interpolating(count), device) for count in knots.shape])
-    return Field.from_ras(SplineField(coefficients_mm.cpu().numpy(), knots), device)
-
-
 def _figures(fixed: Outline, moving: Outline, rigid_ras: Array, begun: _Begun, scan: Grid) -> GlandFit:
     ours, theirs = fixed.interior_ras, apply_matrix(np.linalg.inv(rigid_ras), moving.interior_ras)
     is_visible = fixed.shows(theirs)
-    both = ours[fixed.shows(ours) & moving.shows(apply_matrix(rigid_ras, ours))], theirs[is_visible]
+    is_scanned = moving.shows(apply_matrix(rigid_ras, ours))
+    both = ours[fixed.shows(ours) & is_scanned], theirs[is_visible]
     sizes = [scan.to_ijk(points).std(0) + 1e-9 if len(points) else np.full(3, np.nan) for points in both]
     surface_ras = apply_matrix(rigid_ras, fixed.surface(3 * fixed.scale).cpu().numpy())
     return GlandFit(
@@ -160,4 +187,5 @@ def _figures(fixed: Outline, moving: Outline, rigid_ras: Array, begun: _Begun, s
         tuple((sizes[0] / sizes[1]).tolist()),
         begun.is_reoriented,
         begun.is_ambiguous,
+        float(is_scanned.mean()),
     )

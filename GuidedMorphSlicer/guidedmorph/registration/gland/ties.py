@@ -1,12 +1,14 @@
 """Point pairs and inner structures, as ties between the two scans."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
 
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array
+from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.quality.lesions import cropped
 from guidedmorph.registration.gland.fit import Ties
@@ -14,11 +16,12 @@ from guidedmorph.registration.gland.fit import Ties
 _CLICK_MM, _CENTRE_MM = 0.7, 1.0  # errors on each axis
 _FARTHEST_MM = 10.0  # a structure with no partner this near, once the outlines fit, has none
 _TUBE_RATIO, _TUBE_STEP_MM = 2.0, 6.0  # a piece this much longer than wide is tied across its length only
+_BELIED_MM = 4.0
 _LEAST_MM3, _MOST_PIECES = 2.0, 30
 
 
-def point_ties(fixed: Points, moving: Points) -> Ties:
-    return Ties(fixed.ras.repeat(3, 0), moving.ras.repeat(3, 0), np.tile(np.eye(3) / _CLICK_MM, (len(fixed.ras), 1)))
+def point_ties(fixed: Points, moving: Points, error_mm: float = _CLICK_MM) -> Ties:
+    return Ties(fixed.ras.repeat(3, 0), moving.ras.repeat(3, 0), np.tile(np.eye(3) / error_mm, (len(fixed.ras), 1)))
 
 
 def structure_ties(fixed: Volume, moving: Volume, fixed_to_moving: Callable[[Array], Array]) -> list[Ties]:
@@ -34,6 +37,19 @@ def structure_ties(fixed: Volume, moving: Volume, fixed_to_moving: Callable[[Arr
         if apart_mm[:, partner].argmin() == number and apart_mm[number, partner] < _FARTHEST_MM
         for tie in _tied(ours[number], landed[number], theirs[partner])
     ]
+
+
+def model_ties(
+    inside_ras: Array, raw: Transform, validation: Mapping[str, Any], fixed_to_moving: Callable[[Array], Array]
+) -> list[Ties]:
+    """A network has seen the inside, which outlines do not show. An answer that the outlines belie has no say."""
+    places_ras = inside_ras.mean(0) + 1.5 * inside_ras.std(0) * np.vstack([np.eye(3), -np.eye(3)])
+    landed_ras = raw(places_ras)
+    if not np.linalg.norm(landed_ras - fixed_to_moving(places_ras), axis=1).mean() < _BELIED_MM:
+        return []
+    stated_mm = validation.get("tre_mm")
+    error_mm = max(_CENTRE_MM, stated_mm) if isinstance(stated_mm, float) else _BELIED_MM
+    return [point_ties(Points(places_ras), Points(landed_ras), error_mm)]
 
 
 def joined(ties: list[Ties]) -> Ties | None:
