@@ -84,9 +84,9 @@ class _LocalNet(LocalNet):
 
     def __init__(self, architecture: Mapping[str, Any]) -> None:
         self._first_kernel = architecture["first_kernel"]
-        levels = tuple(range(architecture["finest_level"], architecture["levels"] + 1))
+        levels: Any = tuple(range(architecture["finest_level"], architecture["levels"] + 1))
         super().__init__(3, 2, architecture["channels"], levels, "zeros", pooling=False, mode="trilinear")
-        self.output_block.mode = "trilinear"
+        self.output_block.mode = "trilinear"  # type: ignore[assignment]
 
     def build_conv_block(self, in_channels: int, out_channels: int, kernel_size: int) -> nn.Module:
         return super().build_conv_block(in_channels, out_channels, min(kernel_size, self._first_kernel))
