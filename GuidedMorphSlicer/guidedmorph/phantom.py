@@ -20,6 +20,7 @@ from guidedmorph.geometry.space import Array, rotation, translation
 from guidedmorph.geometry.volume import Volume
 
 FIELD_OF_VIEW_MM = (320.0, 224.0, 168.0)
+BREAST, DENSE = 1, 2  # kinds of tissue; dense tissue lies inside the breast
 
 _TORSO_RAS, _TORSO_RADII_MM = (0, -88, 0), (165, 92, 900)
 _BREASTS_RAS, _BREAST_RADII_MM = ((74, -12, 0), (-74, -12, 0)), (60, 100, 62)
@@ -106,13 +107,15 @@ def breast_pair(
     fixed_grid = fixed_grid or scan_grid()
     moving_grid = moving_grid or fixed_grid
     rng = np.random.default_rng(seed)
-    anatomy = _Anatomy.random(rng)
-    sites_ras = _breast_points(rng, 2000)
+    anatomy = Anatomy.random(rng)
+    sites_ras = breast_points(rng, 2000)
     truth = Deformation.random(rng, sites_ras, deformation_mm, pose)
-    fixed, fixed_dense = _scan(anatomy, fixed_grid, truth, _Visit(1.0, (-14, -66, -4), 42, (0.2, 0.25, -0.1)), rng)
-    moving, moving_dense = _scan(
-        anatomy, moving_grid, np.asarray, _Visit(0.8, (-24, -72, 6), 36, (-0.1, 0.3, 0.1)), rng
+    fixed, fixed_kinds = scanned(anatomy, fixed_grid, truth, Visit(1.0, (-14, -66, -4), 42, (0.2, 0.25, -0.1)), rng)
+    moving, moving_kinds = scanned(
+        anatomy, moving_grid, np.asarray, Visit(0.8, (-24, -72, 6), 36, (-0.1, 0.3, 0.1)), rng
     )
+    fixed_dense = Volume((fixed_kinds == DENSE).astype(np.uint8), fixed_grid)
+    moving_dense = Volume((moving_kinds == DENSE).astype(np.uint8), moving_grid)
     sites_ras = sites_ras[fixed_grid.contains(sites_ras) & moving_grid.contains(truth(sites_ras))]
     sites_ras = sites_ras[anatomy.breast_depth_mm(truth(sites_ras).T) > 5][:_LANDMARKS]
     names = tuple(f"{'right' if site[0] > 0 else 'left'}-{number}" for number, site in enumerate(sites_ras, 1))
@@ -136,8 +139,8 @@ def breast_series(
     Each `visit` above 0 lies in another pose and shape, under another coil.
     """
     rng = np.random.default_rng(seed)
-    anatomy = _Anatomy.random(rng)
-    sites_ras = _breast_points(rng, 2000)
+    anatomy = Anatomy.random(rng)
+    sites_ras = breast_points(rng, 2000)
     rng = np.random.default_rng([seed, visit])
     lying = Deformation.random(rng, sites_ras, 8.0 * bool(visit), bool(visit))
     shading = tuple(rng.uniform(-0.3, 0.3, 3))
@@ -151,8 +154,8 @@ def breast_series(
         def to_anatomy(points_ras: Array, motion: Deformation = motion) -> Array:
             return lying(motion(points_ras))
 
-        look = _Visit(float(1 - np.exp(-max(time_s, 0) / 50)), (-14, -66, -4), 42, shading, lesion_radius_mm)
-        phases.append(_scan(anatomy, grid, to_anatomy, look, rng)[0])
+        look = Visit(float(1 - np.exp(-max(time_s, 0) / 50)), (-14, -66, -4), 42, shading, lesion_radius_mm)
+        phases.append(scanned(anatomy, grid, to_anatomy, look, rng)[0])
         found_ras = landmarks_ras.copy()
         for _ in range(40):  # the deformation is gentle enough to be undone by iteration
             found_ras += landmarks_ras - to_anatomy(found_ras)
@@ -163,7 +166,7 @@ def breast_series(
 
 
 @dataclass(frozen=True)
-class _Visit:
+class Visit:
     """What differs between the scans, besides the deformation."""
 
     uptake: float
@@ -174,7 +177,7 @@ class _Visit:
 
 
 @dataclass(frozen=True, eq=False)
-class _Anatomy:
+class Anatomy:
     """Methods take positions as (3, N), in RAS millimetres."""
 
     grain: Array  # smooth noise of unit variance that repeats in every direction
@@ -182,7 +185,7 @@ class _Anatomy:
     vessels: Array  # on the gland grid, from 0 to 1
 
     @classmethod
-    def random(cls, rng: Generator) -> _Anatomy:
+    def random(cls, rng: Generator) -> Anatomy:
         grain = ndimage.gaussian_filter(rng.standard_normal((64, 64, 64), np.float32), 1.6, mode="wrap")
         ducts, vessels = [], []
         for centre in np.array(_BREASTS_RAS, float):
@@ -207,9 +210,9 @@ class _Anatomy:
         depth_mm[edge] += self.texture(at[:, edge], 1.9)
         return depth_mm
 
-    def tissue(self, at: Array, visit: _Visit, edge_mm: float) -> tuple[Array, Array]:
-        """Signal from 0 to about 1, and whether each place is dense tissue."""
-        signal, dense = np.zeros(at.shape[1], np.float32), np.zeros(at.shape[1], bool)
+    def tissue(self, at: Array, visit: Visit, edge_mm: float) -> tuple[Array, Array]:
+        """Signal from 0 to about 1, and each place's kind of tissue."""
+        signal, kinds = np.zeros(at.shape[1], np.float32), np.zeros(at.shape[1], np.uint8)
         torso_mm, breast_mm = ellipsoid_mm(at, _TORSO_RAS, _TORSO_RADII_MM), self.breast_depth_mm(at)
         body_mm = (torso_mm + breast_mm + np.sqrt((torso_mm - breast_mm) ** 2 + 64)) / 2  # a rounded union
         body = np.flatnonzero(body_mm > -edge_mm)
@@ -237,21 +240,23 @@ class _Anatomy:
         paint(np.minimum(heart_mm, torso_mm - 28), 0.45)
         paint(np.minimum(heart_mm - 8, torso_mm - 34), 0.2 + 0.8 * visit.uptake)
         paint(-body_mm, 0.0)
-        signal[body], dense[body] = found, dense_mm > 0
-        return signal, dense
+        signal[body] = found
+        kinds[body] = np.where(dense_mm > 0, DENSE, BREAST * ((breast_mm > 0) & (torso_mm < 4)))
+        return signal, kinds
 
 
-def _scan(
-    anatomy: _Anatomy, grid: Grid, to_anatomy: Callable[[Array], Array], visit: _Visit, rng: Generator
-) -> tuple[Volume, Volume]:
-    scan, dense = np.empty(grid.shape, np.int16), np.empty(grid.shape, np.uint8)
+def scanned(
+    anatomy: Anatomy, grid: Grid, to_anatomy: Callable[[Array], Array], visit: Visit, rng: Generator
+) -> tuple[Volume, Array]:
+    """The scan, and each voxel's kind of tissue."""
+    scan, kinds = np.empty(grid.shape, np.int16), np.empty(grid.shape, np.uint8)
     edge_mm = float(grid.spacing_mm.mean())
     for k, points_ras in enumerate(slice_points_ras(grid)):
-        signal, dense[k].flat = anatomy.tissue(to_anatomy(points_ras).T, visit, edge_mm)
+        signal, kinds[k].flat = anatomy.tissue(to_anatomy(points_ras).T, visit, edge_mm)
         signal *= np.exp(np.tanh(np.array(visit.shading_per_150_mm, np.float32) @ points_ras.T / 150))
         real, imaginary = 0.015 * rng.standard_normal((2, len(signal)), np.float32)
         scan[k].flat = 1000 * np.sqrt((signal + real) ** 2 + imaginary**2)  # a magnitude image's noise
-    return Volume(scan, grid), Volume(dense, grid)
+    return Volume(scan, grid), kinds
 
 
 def slice_points_ras(grid: Grid) -> Iterator[Array]:
@@ -260,7 +265,7 @@ def slice_points_ras(grid: Grid) -> Iterator[Array]:
     return ((first + k * grid.ijk_to_ras[:3, 2:3]).astype(np.float32).T for k in range(grid.shape[0]))
 
 
-def _breast_points(rng: Generator, count: int) -> Array:
+def breast_points(rng: Generator, count: int) -> Array:
     ball = _unit(rng.normal(size=(count, 3))) * rng.random((count, 1)) ** (1 / 3)
     ball[:, 1] = 0.2 + 0.8 * np.abs(ball[:, 1])
     return np.resize(_BREASTS_RAS, (count, 3)) + 0.85 * ball * _BREAST_RADII_MM

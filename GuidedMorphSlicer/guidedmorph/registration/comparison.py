@@ -25,7 +25,7 @@ _CONTEXT_MM = 12.0  # round a user's mask, in which the field may settle
 _LEAST_VOXELS = 300
 _REACH_MM = 30.0  # how far tissue may lie from where the affine puts it
 _SHADING_MM = 25.0
-_INTENSITY_GAIN = 5.0  # makes an edge's intensity about as large as its texture, so both suit the same penalties
+INTENSITY_GAIN = 5.0  # makes an edge's intensity about as large as its texture, so both suit the same penalties
 
 
 class Comparison:
@@ -106,8 +106,8 @@ class Comparison:
         blur = Blur(fixed.grid, fixed.grid, _SHADING_MM * self.scale, self.device)
         gain = (blur(moving.on_any(carried) * both_known) + 1e-4) / (blur(fixed.values * both_known) + 1e-4)
         return self.term(
-            Image(fixed.values * gain.clamp_(0.2, 5) * _INTENSITY_GAIN, fixed.grid, fixed.known),
-            Image(moving.values * _INTENSITY_GAIN, moving.grid, moving.known),
+            Image(fixed.values * gain.clamp_(0.2, 5) * INTENSITY_GAIN, fixed.grid, fixed.known),
+            Image(moving.values * INTENSITY_GAIN, moving.grid, moving.known),
             region,
         )
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from guidedmorph.registration.comparison import Comparison
 from guidedmorph.registration.frangi import vesselness
@@ -48,18 +49,30 @@ def automatic_guidance(comparison: Comparison, voxel_mm: float, settings: Settin
     weight = region.weight.on_parallel(fixed.grid)
     if settings.guidance == "mask":
         return Guidance(Image(weight * (fixed.values > comparison.tissue_level), fixed.grid))
-    response = vesselness(fixed, _RIDGE_CURVATURE / comparison.scale**2)
-    some = response[::2, ::2, ::2][(response[::2, ::2, ::2] > 1e-4) & (weight[::2, ::2, ::2] > 0.5)]
-    if not len(some):
+    ridges = ridge_mask(fixed, weight, comparison.scale, settings.frangi_percentile)
+    if not ridges:
         return Guidance(None)
-    # A hard cut at the percentile adds nothing here; a mask that rises to 1 at it does.
-    mask = torch.sqrt(response / some.quantile(settings.frangi_percentile / 100)).clamp_(max=2)
-    blurred = Image(mask, fixed.grid).blurred(fixed.grid, fixed.blur_mm)
     # In voxels too large to resolve them, vessels are aliased, and their places are the least reliable of all.
     resolved = min(1.0, _RESOLVING_MM * comparison.scale / comparison.finest_mm) ** 4
-    return Guidance(Image(blurred.values.clamp_(max=1) * resolved, fixed.grid))
+    return Guidance(Image(ridges.values * resolved, fixed.grid))
+
+
+def ridge_mask(image: Image, weight: Tensor, scale: float, percentile: float) -> Image | None:
+    """Frangi's vesselness as a mask from 0 to 1; None if there is no ridge where the weight is."""
+    response = vesselness(image, _RIDGE_CURVATURE / scale**2)
+    some = response[::2, ::2, ::2][(response[::2, ::2, ::2] > 1e-4) & (weight[::2, ::2, ::2] > 0.5)]
+    if not len(some):
+        return None
+    # A hard cut at the percentile adds nothing here; a mask that rises to 1 at it does.
+    mask = torch.sqrt(response / some.quantile(percentile / 100)).clamp_(max=2)
+    return Image(Image(mask, image.grid).blurred(image.grid, image.blur_mm).values.clamp_(max=1), image.grid)
+
+
+def doubled(alpha: float, share_done: float) -> float:
+    """The guidance's weight doubles after each fifth."""
+    return alpha * 2 ** min(int((_DOUBLINGS + 1) * share_done + 1e-9), _DOUBLINGS)
 
 
 def alphas(settings: Settings, iterations: int) -> list[float]:
-    """The guidance's weight at each of stage 2's iterations: it doubles after each fifth."""
-    return [settings.guidance_weight * 2 ** ((_DOUBLINGS + 1) * done // iterations) for done in range(iterations)]
+    """The guidance's weight at each of stage 2's iterations."""
+    return [doubled(settings.guidance_weight, done / iterations) for done in range(iterations)]

@@ -1,0 +1,41 @@
+"""V-Net (Milletari et al.) from MONAI's blocks. With 16 channels and four levels it has the layers of MONAI's own."""
+
+from typing import Any
+
+import torch
+from monai.networks.nets.vnet import DownTransition, InputTransition, OutputTransition, UpTransition
+from torch import Tensor, nn
+
+TISSUES = ("breast", "dense")
+
+_ACTIVATION = ("elu", {"inplace": True})
+
+
+class VNet(nn.Module):
+    """From (batch, 1, K, J, I) to a logit for each of `TISSUES`."""
+
+    def __init__(self, architecture: dict[str, Any]) -> None:
+        super().__init__()
+        down, up = architecture["down_convolutions"], architecture["up_convolutions"]
+        widths = [architecture["channels"] * 2**level for level in range(len(down) + 1)]
+        self.side_multiple: int = 2 ** len(down)
+        self.first = InputTransition(3, 1, widths[0], _ACTIVATION)
+        self.downs = nn.ModuleList(
+            DownTransition(3, width, count, _ACTIVATION) for width, count in zip(widths[:-1], down, strict=True)
+        )
+        outputs = widths[:0:-1]
+        self.ups = nn.ModuleList(
+            UpTransition(3, given, made, count, _ACTIVATION, (None, 0.0))
+            for given, made, count in zip([widths[-1], *outputs[:-1]], outputs, up, strict=True)
+        )
+        self.last = OutputTransition(3, widths[1], len(TISSUES), _ACTIVATION)
+        self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+
+    def forward(self, image: Tensor) -> Tensor:
+        skips = [self.first(image).contiguous(memory_format=torch.channels_last_3d)]
+        for down in self.downs:
+            skips.append(down(skips[-1]))
+        found = skips.pop()
+        for up in self.ups:
+            found = up(found, skips.pop())
+        return self.last(found)
