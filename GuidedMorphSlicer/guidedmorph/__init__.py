@@ -9,15 +9,21 @@ if TYPE_CHECKING:
     from guidedmorph.errors import InputError
     from guidedmorph.geometry.points import Points
     from guidedmorph.io.itk import to_itk
+    from guidedmorph.io.model_file import read_model
+    from guidedmorph.networks.model import Model
     from guidedmorph.outlining.api import outline_gland
     from guidedmorph.result import Result
     from guidedmorph.series.api import correct_phases, load_series, load_study, register_study
     from guidedmorph.series.types import Prior, Series, Study, Visit
     from guidedmorph.settings import Settings
+    from guidedmorph.training.api import train
+    from guidedmorph.training.evaluation.api import ablate, cross_validate, evaluate
+    from guidedmorph.training.generating import generate
 
 __version__ = "0.1.0"
 __all__ = [
     "InputError",
+    "Model",
     "Points",
     "Prior",
     "Result",
@@ -25,20 +31,26 @@ __all__ = [
     "Settings",
     "Study",
     "Visit",
+    "ablate",
     "apply",
     "carry",
     "correct_phases",
+    "cross_validate",
     "decide",
+    "evaluate",
     "export_targets",
+    "generate",
     "load",
     "load_series",
     "load_study",
     "outline_gland",
+    "read_model",
     "register",
     "register_study",
     "target_segments",
     "target_table",
     "to_itk",
+    "train",
     "with_targets",
 ]
 
@@ -47,8 +59,13 @@ _HOMES = {
     "Points": "geometry.points",
     "Result": "result",
     "Settings": "settings",
+    "Model": "networks.model",
+    "generate": "training.generating",
+    "read_model": "io.model_file",
+    "train": "training.api",
     "outline_gland": "outlining.api",
     "to_itk": "io.itk",
+    **dict.fromkeys(("ablate", "cross_validate", "evaluate"), "training.evaluation.api"),
     **dict.fromkeys(("decide", "export_targets", "target_segments", "target_table", "with_targets"), "deciding"),
     **dict.fromkeys(("Prior", "Series", "Study", "Visit"), "series.types"),
     **dict.fromkeys(("correct_phases", "load_series", "load_study", "register_study"), "series.api"),

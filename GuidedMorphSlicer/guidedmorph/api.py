@@ -8,6 +8,7 @@ from pathlib import Path
 
 from guidedmorph import inputs
 from guidedmorph.carrying import carry, check_output_file, read_item, write_item
+from guidedmorph.choosing_models import ModelSource
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.volume import Segmentation, Volume
@@ -34,6 +35,8 @@ def register(
     settings: Settings | FilePath | None = None,
     stop_after: str | None = None,
     device: str | None = None,
+    model: ModelSource | Sequence[ModelSource] | None = None,
+    refine: bool | None = None,
     fixed_mask: LabelSource | None = None,
     moving_mask: LabelSource | None = None,
     fixed_guidance: LabelSource | None = None,
@@ -64,7 +67,8 @@ def register(
 ) -> Result:
     """Align the moving scan with the fixed one, and write the result to the folder `out` if one is given.
 
-    Images are paths, SimpleITK images or Volumes. `preset`, `stop_after` and `device` override `settings`.
+    Images are paths, SimpleITK images or Volumes. `preset`, `stop_after`, `device` and `refine` override `settings`.
+    `model` is a trained network, a segmentation model, or a list of both. With `refine` the optimiser improves on it.
     The masks, the guidance and `initial` (fixed point -> moving point; as a matrix, 4x4 in RAS) drive the fit.
     Exclusions and lesions are carried with their surroundings. Lesions are also measured, with the fixed scan as the
     current visit and the moving one as the prior; the baselines, from before contrast, serve only for that.
@@ -84,6 +88,8 @@ def register(
             settings=settings,
             stop_after=stop_after,
             device=device,
+            model=model,
+            refine=refine,
             fixed_mask=fixed_mask,
             moving_mask=moving_mask,
             fixed_guidance=fixed_guidance,

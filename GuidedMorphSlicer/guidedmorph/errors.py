@@ -3,3 +3,7 @@
 
 class InputError(ValueError):
     """Bad input. The message is one sentence with the cause and what to do, and holds no patient identifier."""
+
+
+class DivergedError(InputError):
+    """Training met a number that is not finite, and stopped."""

@@ -37,7 +37,7 @@ MAX_POINTS = 100_000
 MAX_LESIONS = 200
 
 
-def as_settings(source: Settings | FilePath | None, **overrides: str | None) -> Settings:
+def as_settings(source: Settings | FilePath | None, **overrides: str | bool | None) -> Settings:
     settings = source if isinstance(source, Settings) else Settings() if source is None else read_settings(source)
     return replace(settings, **{name: value for name, value in overrides.items() if value is not None})  # type: ignore[arg-type]
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from guidedmorph import inputs
+from guidedmorph.choosing_models import as_models
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array
@@ -19,6 +20,7 @@ from guidedmorph.io import folder
 from guidedmorph.io.files import FilePath
 from guidedmorph.io.previous import Previous, PreviousSource, read_previous
 from guidedmorph.io.segmentations import suffix_for
+from guidedmorph.networks.model import Model
 from guidedmorph.presets import PRESETS
 from guidedmorph.quality import driving
 from guidedmorph.quality.visit import Visit
@@ -73,14 +75,19 @@ def read_job(
     settings: Settings | FilePath | None = None,
     stop_after: str | None = None,
     device: str | None = None,
+    refine: bool | None = None,
     previous: PreviousSource | None = None,
     **options: Any,
 ) -> Job:
     """Takes the arguments of `register`."""
     earlier = None if previous is None else read_previous(previous)
     kept = earlier.settings if earlier and settings is None else settings
-    chosen = inputs.as_settings(kept, preset=preset, stop_after=stop_after, device=device)
+    chosen = inputs.as_settings(kept, preset=preset, stop_after=stop_after, device=device, refine=refine)
     sources = [fixed, moving, settings, *(source for given in options.values() for source in inputs.listed(given))]
+    models = as_models(options.pop("model", None), chosen.preset)
+    options |= models
+    if refine is False and "model" not in models:
+        raise InputError("Only a registration model's answer can be left unrefined; give --model, or drop --no-refine.")
     own = {name: options.pop(name, None) for name in _OF_PROSTATE}
     if PRESETS[chosen.preset].fits_outlines:
         from guidedmorph.prostate.reading import read_biopsy  # SciPy takes a quarter of a second to load
@@ -108,6 +115,8 @@ def _read_pair(
     chosen: Settings,
     earlier: Previous | None,
     *,
+    model: Model | None = None,
+    segmenter: Model | None = None,
     initial: inputs.MatrixSource | None = None,
     fixed_lesions: inputs.LabelSource | None = None,
     moving_lesions: inputs.LabelSource | None = None,
@@ -176,6 +185,8 @@ def _read_pair(
             initial_ras=initial_ras,
             drive_points=driving_points,
             previous=earlier.registration.forward if earlier else None,
+            model=model,
+            segmenter=segmenter,
             **read_masks,
         ),
         chosen,

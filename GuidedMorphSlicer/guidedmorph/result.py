@@ -26,6 +26,7 @@ class Result:
     doubt: Volume | None = None  # from 0 (sure) to 1, on such a grid
     fusion: Fusion | None = None  # under the preset prostate: the rigid fit, view, margin, glands, targets and cores
     folder: Path | None = None  # where it is stored
+    raw: Transform | None = None  # a network's own answer, fixed point -> moving point, folds included; never stored
 
     @property
     def verdict(self) -> str:

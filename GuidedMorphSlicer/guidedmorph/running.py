@@ -18,6 +18,7 @@ from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from guidedmorph.io import folder
 from guidedmorph.io.fusions import save_fusion
 from guidedmorph.io.images import write_volume
+from guidedmorph.io.model_file import model_summary
 from guidedmorph.io.nrrd import write_nrrd
 from guidedmorph.io.previous import scan_checksum
 from guidedmorph.io.results import save_registration
@@ -69,7 +70,8 @@ def run(job: Job, steps: Steps) -> Result:
     if found := solution.doubt:
         doubt = Volume(found.values.astype(np.float32), found.grid)
     if not job.out:
-        return Result(registration, warped, labels, _report(job, solution, figures, steps), unmatched, doubt, fusion)
+        report = _report(job, solution, figures, steps)
+        return Result(registration, warped, labels, report, unmatched, doubt, fusion, raw=solution.raw)
     with folder.replacing_result(job.out) as draft:
         with steps("write"), ThreadPoolExecutor(1) as pool:
             exported = pool.submit(_write_fusion, draft, job.pair.fixed, fusion, figures) if fusion else None
@@ -93,7 +95,7 @@ def run(job: Job, steps: Steps) -> Result:
             name: folder.checksum(draft / name) for name in report["files"] if name in editable
         }
         folder.write_report(draft, report)
-    return Result(registration, warped, labels, report, unmatched, doubt, fusion, job.out.absolute())
+    return Result(registration, warped, labels, report, unmatched, doubt, fusion, job.out.absolute(), solution.raw)
 
 
 def warp_segmentation(labels: Segmentation, transform: Transform, method: str, device: torch.device) -> Segmentation:
@@ -160,6 +162,7 @@ def _write_transforms(draft: Path, registration: Registration, device: torch.dev
 
 def _report(job: Job, solution: Solution, figures: dict[str, Any], steps: Steps) -> dict[str, Any]:
     libraries = {name: sys.modules[name].__version__ for name in ("torch", "numpy", "SimpleITK") if name in sys.modules}
+    models = [model for model in (job.pair.model if solution.raw else None, job.pair.segmenter) if model]
     return {
         "format": folder.REPORT_FORMAT,
         "format_version": folder.REPORT_VERSION,
@@ -167,6 +170,7 @@ def _report(job: Job, solution: Solution, figures: dict[str, Any], steps: Steps)
         "seconds": {step: round(seconds, 4) for step, seconds in steps.seconds.items()},
         "settings": asdict(job.settings),
         "driven_by": [name for name, given in vars(job.pair).items() if given is not None],
+        **({"models": _strict([model_summary(model) for model in models])} if models else {}),
         "scan_checksums": {"fixed": scan_checksum(job.pair.fixed), "moving": scan_checksum(job.pair.moving)},
         "device": solution.device,
         "versions": {"guidedmorph": __version__, "python": platform.python_version(), **_strict(libraries)},

@@ -38,6 +38,8 @@ class Settings:
             value = getattr(self, name)
             if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
                 raise InputError(f"The setting {name} cannot be {value!r}; give a number from {low} to {high}.")
+        if not isinstance(self.refine, bool):
+            raise InputError(f"The setting refine cannot be {self.refine!r}; give true or false.")
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", str(self.device)):
             raise InputError(f"The setting device cannot be {self.device!r}; choose auto, cpu, cuda or cuda:N.")
 

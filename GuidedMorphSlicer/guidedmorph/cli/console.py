@@ -6,7 +6,7 @@ from typing import Any
 
 from guidedmorph.cli.tables import fusion_lines, lesion_lines
 
-_CLEAR_LINE = "\r" + " " * 40 + "\r"
+_CLEAR_LINE = "\r" + " " * 64 + "\r"
 _ACTIVITIES = {
     "mask": "Finding the region to fit",
     "start": "Finding a start",
@@ -23,10 +23,12 @@ _ACTIVITIES = {
 
 
 def show_progress(step: str, done: float) -> None:
-    """One line that is rewritten on a terminal, or a line for each step in a log."""
-    if step == "read":  # so that a refusal stands alone
-        return
-    line = f"[{done:4.0%}] {_ACTIVITIES.get(step, step)}"
+    if step != "read":  # so that a refusal stands alone
+        show_line(f"[{done:4.0%}] {_ACTIVITIES.get(step, step)}")
+
+
+def show_line(line: str) -> None:
+    """It is rewritten on a terminal, and added in a log."""
     with suppress(BrokenPipeError):
         sys.stderr.write(_CLEAR_LINE + line if sys.stderr.isatty() else line + "\n")
         sys.stderr.flush()

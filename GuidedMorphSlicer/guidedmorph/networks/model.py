@@ -15,3 +15,5 @@ class Model:
     preprocessing: dict[str, Any]
     weights: dict[str, Array]
     validation: dict[str, Any] = field(default_factory=dict)
+    training: dict[str, Any] = field(default_factory=dict)  # how it was trained; inference reads none of it
+    seen: dict[str, Any] = field(default_factory=dict)  # salted hashes of the patients and scans that it learned from

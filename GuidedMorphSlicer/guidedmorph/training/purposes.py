@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+SIZES = ("small", "paper")
+
 
 @dataclass(frozen=True)
 class Purpose:

@@ -13,13 +13,12 @@ from typing import Any
 
 from guidedmorph.errors import InputError
 from guidedmorph.io.files import FilePath, read_text
-from guidedmorph.training.purposes import PURPOSES
+from guidedmorph.training.purposes import PURPOSES, SIZES
 
 Table = dict[str, Any]
 Changes = Mapping[str, Any] | Sequence[str]
 """{"objective.alpha": 2}, or ["objective.alpha=2"]."""
 
-SIZES = ("small", "paper")
 TABLES = ("architecture", "preprocessing", "objective", "training")
 _SCHEDULES = ("constant", "cosine")
 # The loop's own settings: default, least and most. A paper's file may change the defaults, and add its task's.
@@ -39,6 +38,8 @@ _TRAINING: dict[str, tuple[float, float, float]] = {
     "split_seed": (0, 0, 2**32 - 1),
     "save_seconds": (30.0, 0, 10**6),
 }
+TRAINING_DEFAULTS: Table = {name: limits[0] for name, limits in _TRAINING.items()}
+TRAINING_DEFAULTS |= {"schedule": "constant", "mixed_precision": True}
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "a word", list: "a list like"}
 
 
@@ -68,14 +69,17 @@ class Recipe:
         return getattr(self, table)[name]
 
 
-def read_recipe(purpose: str, size: str = "small", settings: FilePath | None = None, changes: Changes = ()) -> Recipe:
+def check_choices(purpose: str, size: str) -> None:
     if purpose not in PURPOSES:
         raise InputError(f"The purpose cannot be {purpose!r}; choose one of {', '.join(PURPOSES)}.")
     if size not in SIZES:
         raise InputError(f"The size cannot be {size!r}; choose {' or '.join(SIZES)}.")
+
+
+def read_recipe(purpose: str, size: str = "small", settings: FilePath | None = None, changes: Changes = ()) -> Recipe:
+    check_choices(purpose, size)
     paper = (files(__package__) / "papers" / PURPOSES[purpose].paper).read_text("utf-8")
-    values: Table = {f"training.{name}": limits[0] for name, limits in _TRAINING.items()}
-    values |= {"training.schedule": "constant"} | _at_size(tomllib.loads(paper), purpose, size)
+    values = _flat({"training": TRAINING_DEFAULTS}) | _at_size(tomllib.loads(paper), purpose, size)
     own = {} if settings is None else _at_size(_read_toml(settings), purpose, size)
     for key, value in (own | as_changes(changes)).items():
         values[key] = _like(values, key, value)

@@ -1,0 +1,77 @@
+"""Recognising a patient or a scan that a model has seen, without storing who it is."""
+
+import hashlib
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from guidedmorph.errors import InputError
+from guidedmorph.io.images import read_image
+from guidedmorph.io.manifest import SCANS, Row
+from guidedmorph.networks.model import Model
+
+_ROUNDS = 20_000  # hospital numbers are few enough to try one by one, so each try is made slow
+_HASH_BYTES = 12
+
+
+def scan_digests(row: Row) -> list[str]:
+    return [voxel_digest(row.files[side], f"{side} image") for side in SCANS if side in row.files]
+
+
+def voxel_digest(path: Path, what: str) -> str:
+    """The same for a copy in another format, value type or order of axes. Stored models depend on this rule."""
+    import SimpleITK as sitk
+
+    image = read_image(path, what, may_be_tiff=True, may_be_colour=True)
+    values, directions = sitk.GetArrayViewFromImage(image), np.reshape(image.GetDirection(), (3, 3))[:, ::-1]
+    patient_axes = np.abs(directions).argmax(0)
+    values = np.flip(values, tuple(np.flatnonzero(directions[patient_axes, range(3)] < 0)))
+    values = np.moveaxis(values, tuple(np.argsort(-patient_axes, kind="stable")), (0, 1, 2))
+    digest = hashlib.sha256(str(values.shape).encode())
+    for plane in values:
+        digest.update((np.nan_to_num(plane.astype("<f4", order="C")) + 0).data)  # adding zero makes -0.0 into 0.0
+    return digest.hexdigest()
+
+
+def check_one_owner(rows: Sequence[Row], scans: Sequence[Sequence[str]]) -> None:
+    """A scan under two patients could land on both sides of a split."""
+    owners: dict[str, Row] = {}
+    for row, digests in zip(rows, scans, strict=True):
+        for digest in digests:
+            if (owner := owners.setdefault(digest, row)).patient != row.patient:
+                raise row.refusal(
+                    f"It has a scan that row {owner.number} gives to another patient; correct one of them."
+                )
+
+
+def remembered(patients: Collection[str], scans: Collection[str]) -> dict[str, Any]:
+    """For `Model.seen`. The salt comes from the scans, so that a run can be repeated to the last byte."""
+    salt = hashlib.sha256("".join(sorted(set(scans))).encode()).hexdigest()[:32]
+    return {
+        "salt": salt,
+        "patients": sorted(_hashed(patient, salt, _ROUNDS) for patient in set(patients)),
+        "scans": sorted(_hashed(scan, salt, 1) for scan in set(scans)),
+    }
+
+
+def seen_rows(model: Model, rows: Sequence[Row]) -> list[bool]:
+    """Whether each row's patient served to train or validate the model, known by name or by any of their scans."""
+    if not model.seen:
+        return [False] * len(rows)
+    salt, patients, scans = model.seen["salt"], set(model.seen["patients"]), set(model.seen["scans"])
+    known = {patient for patient in {row.patient for row in rows} if _hashed(patient, salt, _ROUNDS) in patients}
+    nameless = set()
+    for row in rows:
+        try:
+            if row.patient not in known and any(_hashed(scan, salt, 1) in scans for scan in scan_digests(row)):
+                known |= {row.patient} - {""}
+                nameless.add(row.number)
+        except InputError as error:
+            raise row.refusal(error) from None
+    return [row.patient in known or row.number in nameless for row in rows]
+
+
+def _hashed(text: str, salt: str, rounds: int) -> str:
+    return hashlib.pbkdf2_hmac("sha256", text.encode(), salt.encode(), rounds, _HASH_BYTES).hex()
