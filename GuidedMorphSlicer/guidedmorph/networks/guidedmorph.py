@@ -70,9 +70,7 @@ class _Stage(nn.Module):
         features = [self.stem(torch.stack(images, -1).movedim(-1, 1))]
         shape = features[0].shape[-3:]
         features += [hints(fixed[:, :1], moving[:, :1], pooling, shape) for pooling in self._poolings]
-        return self.backbone(torch.cat(features, 1).contiguous(memory_format=torch.channels_last_3d)).float() * (
-            self._cell / 2
-        )
+        return self.backbone(torch.cat(features, 1).contiguous(memory_format=torch.channels_last_3d)).float()
 
 
 def _backbone(inputs: int, architecture: dict[str, Any]) -> nn.Module:

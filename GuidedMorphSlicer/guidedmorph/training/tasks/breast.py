@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import avg_pool3d
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.sampling import CPU, ras_to_sampler, sample
@@ -35,7 +36,7 @@ class BreastTask(Task):
         recipe.choice("preprocessing.guidance", GUIDANCES)
         recipe.choice("objective.similarity", CHOICES["similarity"])
         recipe.choice("objective.resamplings", (1, 2))
-        for key in ("objective.alpha", "objective.lambda", "objective.lambda_correlation"):
+        for key in ("objective.alpha", "objective.lambda", "objective.lambda_correlation", "objective.first_stage"):
             recipe.within(key, 0, 1000)
         recipe.within("training.deformation", 0, 0.2)
         check_views(recipe.preprocessing, side_multiple(GuidedMorph, recipe))
@@ -75,29 +76,26 @@ class BreastTask(Task):
         return {"fixed": fixed.numpy(), "moving": moving.numpy()}
 
     def loss(self, network: nn.Module, batch: dict[str, Tensor], done: float) -> dict[str, Tensor]:
-        objective, fixed, moving = self.recipe.objective, batch["fixed"], batch["moving"]
-        flows = network(fixed[:, :KNOWN], moving[:, :KNOWN])
-        flow = fused(flows, fixed.shape[2:])
+        objective, shape = self.recipe.objective, batch["fixed"].shape[2:]
+        flows = network(batch["fixed"][:, :KNOWN], batch["moving"][:, :KNOWN])
+        flow = fused(flows, shape)
         correlates = objective["similarity"] == "correlation"
-        compared = TEXTURE if correlates else INTENSITY
-        moved = moving[:, [compared, GUIDANCE, KNOWN]]
+        # Half the squared difference of two textures is one minus their local correlation.
+        compared, share = (TEXTURE, 0.5) if correlates else (INTENSITY, 1.0)
+        stiffness = objective["lambda_correlation" if correlates else "lambda"]
+        alpha = 0 if self.recipe.preprocessing["guidance"] == "none" else doubled(objective["alpha"], done)
+        fixed, moving = (batch[side][:, [compared, GUIDANCE, KNOWN]] for side in _SIDES)
+        moved = moving
         for step in flows if objective["resamplings"] == 2 else [flow]:
             moved = warped(moved, step)
-        image, mask, known = moved.unbind(1)
-        # Half the squared difference of two textures is one minus their local correlation.
-        weight = fixed[:, KNOWN] * known.detach()
-        weight = weight / (weight.sum() + 1e-6) / (2 if correlates else 1)
-        whole = (weight * (fixed[:, compared] - image).square()).sum()
-        guided = (weight * (fixed[:, compared] * fixed[:, GUIDANCE] - image * mask).square()).sum()
-        rough = roughness(flow, fixed.shape[2:])
-        alpha = 0 if self.recipe.preprocessing["guidance"] == "none" else doubled(objective["alpha"], done)
-        stiffness = objective["lambda_correlation" if correlates else "lambda"]
-        return {
-            "loss": whole + alpha * guided + stiffness * rough,
-            "whole": whole,
-            "guided": guided,
-            "roughness": rough,
-        }
+        whole, guided = share * _squared_errors(fixed, moved)
+        rough = roughness(flow, shape)
+        loss = whole + alpha * guided + stiffness * rough
+        if len(flows) == 2 and objective["first_stage"]:
+            # Stage 2 hides stage 1's errors from the loss until they outgrow its reach, and then the training lurches.
+            first = _squared_errors(avg_pool3d(fixed, 2), warped(avg_pool3d(moving, 2), flows[0], shape))[0]
+            loss = loss + objective["first_stage"] * (share * first + stiffness * roughness(flows[0], shape))
+        return {"loss": loss, "whole": whole, "guided": guided, "roughness": rough}
 
     def figures(self, network: nn.Module, sample: Sample) -> dict[str, float]:
         device = next(network.parameters()).device
@@ -118,6 +116,14 @@ def side_multiple(build: type[nn.Module], recipe: Recipe) -> int:
             return int(build(recipe.architecture).side_multiple)  # type: ignore[arg-type]
     except (ArithmeticError, LookupError, RuntimeError, ValueError) as error:
         raise InputError(f"The architecture's sizes do not fit together ({error}); correct them.") from None
+
+
+def _squared_errors(fixed: Tensor, moved: Tensor) -> Tensor:
+    """The means over the whole region and under the masks. The channels are the image, its mask and where it counts."""
+    (a, a_mask, a_known), (b, b_mask, b_known) = fixed.unbind(1), moved.unbind(1)
+    weight = a_known * b_known.detach()
+    sums = [(weight * difference.square()).sum() for difference in (a - b, a * a_mask - b * b_mask)]
+    return torch.stack(sums) / (weight.sum() + 1e-6)
 
 
 def _at(flow: Tensor, places: np.ndarray) -> np.ndarray:
