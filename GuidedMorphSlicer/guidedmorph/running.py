@@ -162,7 +162,8 @@ def _write_transforms(draft: Path, registration: Registration, device: torch.dev
 
 def _report(job: Job, solution: Solution, figures: dict[str, Any], steps: Steps) -> dict[str, Any]:
     libraries = {name: sys.modules[name].__version__ for name in ("torch", "numpy", "SimpleITK") if name in sys.modules}
-    models = [model for model in (job.pair.model if solution.raw else None, job.pair.segmenter) if model]
+    ran = ((job.pair.model, solution.raw), (job.pair.segmenter, job.settings.runs("stage1")))
+    models = [model for model, has_run in ran if model and has_run]
     return {
         "format": folder.REPORT_FORMAT,
         "format_version": folder.REPORT_VERSION,

@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -91,8 +92,6 @@ def _table(text: str) -> tuple[list[str], list[tuple[int, list[str]]]]:
 
 def _check_header(header: list[str]) -> None:
     """A lab's own columns are ignored, but a misspelt one of ours would be lost in silence."""
-    from difflib import get_close_matches
-
     known = (*FILES, *WORDS)
     for name in header:
         if name in known and header.count(name) > 1:

@@ -3,9 +3,9 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from guidedmorph import __version__
 from guidedmorph.errors import InputError
 from guidedmorph.io.files import replacing, suffix_among
 from guidedmorph.io.manifest import Row
@@ -34,7 +34,7 @@ def prepared(task: Task, row: Row, folder: Path) -> Prepared:
     try:
         content = {column: _content_digest(path, column) for column, path in row.files.items()}
         inputs = digest_of([content, row.point_space])
-        key = digest_of([inputs, task.recipe.purpose, task.recipe.preprocessing, __version__])
+        key = digest_of([inputs, task.recipe.purpose, task.recipe.preprocessing, _code_digest()])
         path = folder / f"{key}.safetensors"
         try:
             return Prepared(path, inputs, read_tensors(path, _FORMAT, _FORMAT, 1)[1]["scans"])
@@ -49,6 +49,13 @@ def prepared(task: Task, row: Row, folder: Path) -> Prepared:
 
 def digest_of(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@cache
+def _code_digest() -> str:
+    """Any upgrade may change how a sample is prepared, whatever its version number says."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
 
 
 def _content_digest(path: Path, column: str) -> str:

@@ -21,6 +21,11 @@ class Curves:
         self.rows.append({"step": step, **means(self.pending), **named})
         self.pending = []
 
+    def lost(self, validation: Figures) -> list[str]:
+        """The validation figures that were finite before, and are not among these."""
+        had = (name.removeprefix(_VALIDATION) for name in self.names if name.startswith(_VALIDATION))
+        return [name for name in had if name not in validation]
+
     @property
     def names(self) -> list[str]:
         found = dict.fromkeys(name for row in self.rows for name in row if name != "step")
@@ -44,6 +49,7 @@ class Curves:
             steps, values = zip(*((row["step"], row[name]) for row in self.rows if name in row), strict=True)
             axes.plot(steps, values, "C1.-" if name.startswith(_VALIDATION) else "C0-", linewidth=1)
             axes.axvline(best_step, color="grey", linestyle="--", linewidth=1)
+            axes.locator_params("x", integer=True, nbins=5)
             axes.set_title(name.replace("_", " "), fontsize=10)
         figure.savefig(path, dpi=100)
 

@@ -61,7 +61,7 @@ class Loop:
                 self._save(unproven)
                 saved_at, unproven = monotonic(), None
             self._step += 1
-            self._curves.pending.append(losses)
+            self._curves.pending.append(means([losses]))  # without any NaN, which JSON cannot hold
             self._tell(News("step", self._step, steps, losses))
             validates = self._completes(self._settings["validations"])
             if validates or self._completes(_MOST_LOSS_ROWS):
@@ -82,8 +82,10 @@ class Loop:
         with torch.no_grad():
             each = self._team.shared(lambda sample: self._task.figures(network, sample.read()), samples)
         figures, best = means(each), self._task.best_figure
-        if self._step and (best not in figures or not all(weight.isfinite().all() for weight in network.parameters())):
-            raise self._diverged(f"validation figure {best}", self._step)
+        if self._step:
+            lost = self._curves.lost(figures) + [best for own in each if not math.isfinite(own[best])]
+            if lost or not all(weight.isfinite().all() for weight in network.state_dict().values()):
+                raise self._diverged(f"validation figure {lost[0]}" if lost else "network", self._step)
         is_best = self._step > 0 and self._score(figures) < self._best_score
         if is_best:
             self._best_score, self._best_step = self._score(figures), self._step
@@ -104,7 +106,6 @@ class Loop:
     def _checkpoint(self) -> Checkpoint:
         arrays, scaler = self._learner.state()
         state = {"step": self._step, "scaler": scaler, "curves": asdict(self._curves)}
-        state["curves"]["pending"] = [means([losses]) for losses in self._curves.pending]  # JSON holds no NaN
         return arrays, {"format": _FORMAT, "format_version": _FORMAT_VERSION, **state}
 
     def _save(self, checkpoint: Checkpoint) -> None:
