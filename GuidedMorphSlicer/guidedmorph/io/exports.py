@@ -38,7 +38,8 @@ def write_exports(place: Path, scan: Grid, fusion: Fusion, report: Figures) -> l
         write_surface(file(f"{region.key}.stl"), swap_ras_lps(surface_ras(region.mask)), remark)
 
     common = {"coordinate_system": f"LPS mm, {frame}", **standing}
-    write_table(file("gland.csv"), [_gland_cells(region) | common for region in glands])
+    if glands:
+        write_table(file("gland.csv"), [_gland_cells(region) | common for region in glands])
     if fusion.targets:
         rows = _named(report["targets"], [target.name for target in fusion.targets], "Target")
         write_table(file("targets.csv"), [_target_cells(row, scan) | common for row in rows])
