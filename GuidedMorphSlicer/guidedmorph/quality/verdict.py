@@ -31,6 +31,7 @@ MOST_GLAND_VOLUME_RATIO = Limits(review=1.25, failed=1.7)
 MOST_GLAND_STRETCH = Limits(review=1.25, failed=1.6)
 MOST_GLAND_MISFIT_MM = Limits(review=3.0, failed=6.0)
 MOST_GLAND_TURN_DEGREES = Limits(review=35.0)
+MOST_GLAND_DEPARTURE_MM = Limits(review=3.0, failed=8.0)
 LEAST_GLAND_VISIBLE = Limits(review=0.85, failed=0.4)
 
 Finding = tuple[str, str]
@@ -146,6 +147,11 @@ def _gland(gland: Figures) -> Iterator[Finding]:
     yield (
         _at_least(scanned, LEAST_GLAND_VISIBLE),
         f"The MRI shows only {scanned:.0%} of the gland; trust the result only inside its slab.",
+    )
+    departure_mm = gland.get("departure_mm", 0.0)
+    yield (
+        _at_most(departure_mm, MOST_GLAND_DEPARTURE_MM),
+        f"The result is {departure_mm:.1f} mm from where the outlines put the gland; run every stage, and refine.",
     )
 
 

@@ -95,12 +95,13 @@ def solve_outlines(pair: Pair, settings: Settings, steps: Steps, device: torch.d
         # What a simpler transform leaves out of the likeliest motion is part of its error.
         left_out_mm = np.linalg.norm(fit(places_ras) - registration.forward(places_ras), axis=1)
         margin_mm = (fit.margins_mm(places_ras) + left_out_mm).astype(np.float32).reshape(coarse.shape)
+        departure_mm = np.linalg.norm(registration.forward(inside_ras) - landed_ras, axis=1).mean()
         region = pair.fixed.grid.covering(inside_ras, 2 * fixed.scale, beyond=1)
         is_gland = fixed.at(tensor(region.voxel_centres_ras(), device))[0] < 0
         return Solution(
             registration,
             Volume(is_gland.cpu().numpy(), region),
-            _figures(fixed, moving, rigid_ras, begun, pair.fixed.grid),
+            _figures(fixed, moving, rigid_ras, begun, pair.fixed.grid, float(departure_mm)),
             str(device),
             rigid_ras=rigid_ras,
             view=view,
@@ -171,7 +172,9 @@ def _whole(scan: Grid) -> Volume:
     return Volume(np.ones(grid.shape, bool), grid)
 
 
-def _figures(fixed: Outline, moving: Outline, rigid_ras: Array, begun: _Begun, scan: Grid) -> GlandFit:
+def _figures(
+    fixed: Outline, moving: Outline, rigid_ras: Array, begun: _Begun, scan: Grid, departure_mm: float
+) -> GlandFit:
     ours, theirs = fixed.interior_ras, apply_matrix(np.linalg.inv(rigid_ras), moving.interior_ras)
     is_visible = fixed.shows(theirs)
     is_scanned = moving.shows(apply_matrix(rigid_ras, ours))
@@ -188,4 +191,5 @@ def _figures(fixed: Outline, moving: Outline, rigid_ras: Array, begun: _Begun, s
         begun.is_reoriented,
         begun.is_ambiguous,
         float(is_scanned.mean()),
+        departure_mm,
     )
