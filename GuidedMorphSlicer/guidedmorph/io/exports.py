@@ -39,7 +39,6 @@ def write_exports(place: Path, scan: Grid, fusion: Fusion, report: Figures) -> l
 
     common = {"coordinate_system": f"LPS mm, {frame}", **standing}
     if glands:
-        if glands:
         write_table(file("gland.csv"), [_gland_cells(region) | common for region in glands])
     if fusion.targets:
         rows = _named(report["targets"], [target.name for target in fusion.targets], "Target")
