@@ -1,13 +1,14 @@
-"""V-Net (Milletari et al.) from MONAI's blocks. With 16 channels and four levels it has the layers of MONAI's own."""
+"""V-Net (Milletari et al.) from MONAI's blocks, in any width and depth."""
 
 from typing import Any
 
 import torch
-from monai.networks.nets.vnet import DownTransition, InputTransition, OutputTransition, UpTransition
+from monai.networks.nets.vnet import DownTransition, InputTransition, UpTransition
 from torch import Tensor, nn
 
 TISSUES = ("breast", "dense")
 
+_USUAL_SHARES = (0.15, 0.01)  # of a scan
 _ACTIVATION = ("elu", {"inplace": True})
 
 
@@ -28,7 +29,9 @@ class VNet(nn.Module):
             UpTransition(3, given, made, count, _ACTIVATION, (None, 0.0))
             for given, made, count in zip([widths[-1], *outputs[:-1]], outputs, up, strict=True)
         )
-        self.last = OutputTransition(3, widths[1], len(TISSUES), _ACTIVATION)
+        # MONAI's own last block squeezes to two normalised channels, through which a rare tissue is learnt very slowly.
+        self.last = nn.Conv3d(widths[1], len(TISSUES), 1)
+        self.last.bias = nn.Parameter(torch.tensor(_USUAL_SHARES).logit())
         self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
 
     def forward(self, image: Tensor) -> Tensor:
