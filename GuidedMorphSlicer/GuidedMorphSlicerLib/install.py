@@ -34,7 +34,10 @@ _NO_NETWORK = _(
     "or install from a folder as the manual describes."
 )
 _NO_WHEEL = _("The folder lacks a package that is needed, or holds one for another computer; download them again.")
-_CONFLICT = _("The packages that are needed do not go with those that Slicer bundles; update Slicer and try again.")
+_CONFLICT = _(
+    "The packages that are needed do not go with those that Slicer bundles, or with an older PyTorch; "
+    "reinstall PyTorch or update Slicer, and try again."
+)
 _INTERRUPTED = _("The install stopped before it was complete, and harmed nothing; try again.")
 _NO_LOAD = _(
     "PyTorch was downloaded but does not run on this computer, so it was not kept; "

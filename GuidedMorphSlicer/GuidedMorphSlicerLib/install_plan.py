@@ -25,7 +25,8 @@ class Needs:
 # As in pyproject.toml, which a built extension does not hold. A test keeps the two alike.
 TORCH = "torch>=2.2,<3"
 LIBRARIES = Needs(("numpy>=1.26", "pillow>=10.1", "scipy>=1.13", "SimpleITK>=2.5"), 150)
-EXTRAS: dict[str, Needs] = {}
+# einops is named, since finding MONAI installed says nothing of its optional parts.
+EXTRAS = {"models": Needs(("monai>=1.4,<2", "einops", "safetensors>=0.4"), 10)}
 
 DECLINED = _("Nothing was installed, so GuidedMorph cannot register yet; choose to install whenever you are ready.")
 

@@ -14,6 +14,7 @@ from GuidedMorphSlicerLib import changes, reading, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.jobs import Job
 from GuidedMorphSlicerLib.landmarks_placing import SIDES
+from GuidedMorphSlicerLib.models import ModelJob
 from GuidedMorphSlicerLib.pair_request import PairRequest, absolute
 from GuidedMorphSlicerLib.prostate.fusion import GlandResult
 from GuidedMorphSlicerLib.prostate.request import GlandRequest, is_for_glands
@@ -65,6 +66,10 @@ class Logic:
         """Propose the prostate's outline as a new segmentation. The options are those of `start_outline`."""
         return self.start_outline(scan, clicks, **options).result()
 
+    def load_model(self, path: FilePath, *, preset: str | None = None) -> dict[str, Any]:
+        """A model file's `purpose` and `validation` figures. The worker keeps it, ready for `register`."""
+        return self.start_model(path, preset=preset).result()
+
     def load_sample_prostate(self, scene: Scene | None = None) -> SampleProstate:
         """Add a made-up T2 and ultrasound, with both outlines, two targets and landmarks."""
         return SampleProstateJob(scene or slicer.mrmlScene).result()
@@ -102,6 +107,8 @@ class Logic:
         settings: Settings | FilePath | None = None,
         stop_after: str | None = None,
         device: str | None = None,
+        model: FilePath | Sequence[FilePath] | None = None,
+        refine: bool | None = None,
         fixed_mask: Mask | None = None,
         moving_mask: Mask | None = None,
         fixed_guidance: Mask | None = None,
@@ -157,6 +164,10 @@ class Logic:
 
         inputs = _in_one_scene(*needed)
         return Job(self.worker, self._submit("register", scans | pair.arguments, later), inputs, add_nodes, on_progress)
+
+    def start_model(self, path: FilePath, *, preset: str | None = None) -> ModelJob:
+        """Begin to load a model. With a `preset`, one that does not serve it is refused."""
+        return ModelJob(self.worker, self.worker.submit("model", {"path": absolute(path), "preset": preset}))
 
     def start_outline(self, scan: Node, clicks: Node, *, modality: str = "mri") -> Job:
         """Begin as `guidedmorph.outline_gland` does, from markups with six or more clicks on the gland's edge."""

@@ -23,6 +23,7 @@ _AS_GIVEN = (
     "stop_after",
     "device",
     "warp",
+    "refine",
     "fixed_segments",
     "moving_segments",
     "fixed_spacing",
@@ -51,6 +52,8 @@ class PairRequest:
                 read = value
             elif name in ("settings", "out"):
                 read = absolute(value)
+            elif name == "model":
+                read = [_model_path(each) for each in listed(value)] or None
             elif name == "initial":
                 is_matrix = isinstance(value, str | os.PathLike | np.ndarray | list)
                 read = (
@@ -130,6 +133,12 @@ def _target(source: reading.Mask, scan: Grid, later: Resampling) -> Points | Seg
     if reading.is_a(source, reading.MARKUPS):
         return reading.placed_points(source, "targets")
     return reading.mask(source, "targets", scan, later)
+
+
+def _model_path(source: Any) -> str:
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"The model cannot be a {type(source).__name__}; give the path of its file.")
+    return absolute(source)
 
 
 def absolute(value: Any) -> Any:

@@ -1,17 +1,24 @@
 """What the worker process does. Only this file and `series/answers.py` load torch."""
 
 import json
+import os
 import time
 import traceback
 from collections.abc import Callable
+from functools import lru_cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from guidedmorph import api, running
+from guidedmorph import api, extras, running
+from guidedmorph.choosing_models import as_models
 from guidedmorph.deciding import target_segments
 from guidedmorph.errors import InputError
+from guidedmorph.io.files import readable
+from guidedmorph.io.model_file import read_model
+from guidedmorph.networks.model import Model
 from guidedmorph.outlining.api import outline_gland
 from guidedmorph.progress import Progress
 from guidedmorph.registration.device import choose_device
@@ -23,6 +30,7 @@ from GuidedMorphSlicerLib.series import answers
 
 _NO_MEMORY = "There is not enough memory for these scans; close other programs or crop the scans, and try again."
 _OUR_FAULT = "GuidedMorph met a fault of its own ({}); try again, and report it if it happens again."
+_NO_EXTRA = "The packages that models need are missing; choose the model in the panel, which installs them."
 _ON_CPU = "The GPU ran out of memory, so the CPU was used."
 
 
@@ -33,7 +41,7 @@ def warm() -> dict[str, str]:
 
 
 def register(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
-    return _answer(api.register(**_with_previous(request), on_progress=on_progress))
+    return _answer(api.register(**_with_models(_with_previous(request)), on_progress=on_progress))
 
 
 def phases(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
@@ -49,7 +57,7 @@ def phases(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
 def study(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
     began, given = time.perf_counter(), request["priors"]
     visits: dict[str, Any] = {"current": Visit(**request["current"]), "priors": [Visit(**visit) for visit in given]}
-    found = register_study(**(_with_previous(request) | visits), on_progress=on_progress)
+    found = register_study(**(_with_models(_with_previous(request)) | visits), on_progress=on_progress)
     return {
         "current": answers.of_series(found.current),
         "priors": [
@@ -66,6 +74,26 @@ def _with_previous(request: dict[str, Any]) -> dict[str, Any]:
     if earlier := request.get("previous"):
         return request | {"previous": api.Result(earlier["registration"], None, (), earlier["report"])}
     return request
+
+
+def _with_models(request: dict[str, Any]) -> dict[str, Any]:
+    if not (paths := request.get("model")):
+        return request
+    return request | {"model": [_kept_model(path) for path in paths]}
+
+
+def _kept_model(path: str) -> Model:
+    try:
+        extras.require("models")
+    except InputError:  # its advice is for a shell
+        raise InputError(_NO_EXTRA) from None
+    found = os.stat(readable(path, "model"))
+    return _read_once(path, (found.st_size, found.st_mtime_ns, found.st_ino))
+
+
+@lru_cache(maxsize=2)  # a network and its segmenter
+def _read_once(path: str, _stamp: tuple[int, ...]) -> Model:
+    return read_model(path)
 
 
 def _answer(result: api.Result) -> dict[str, Any]:
@@ -95,7 +123,15 @@ def outline(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
     return {"outline": outline_gland(request["scan"], request["clicks"], modality=request["modality"])}
 
 
-TASKS = {"register": register, "outline": outline, "carry": carry, "phases": phases, "study": study}
+def model(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
+    found = _kept_model(request["path"])
+    if request["preset"]:
+        as_models(found, request["preset"])
+    import_module("monai.networks.nets")  # seconds that the first registration would otherwise wait
+    return {"purpose": found.purpose, "validation": found.validation}
+
+
+TASKS = {"model": model, "register": register, "outline": outline, "carry": carry, "phases": phases, "study": study}
 
 
 def serve(task: str, folder: Path, tell: Callable[..., None]) -> None:

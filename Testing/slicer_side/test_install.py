@@ -368,8 +368,7 @@ def test_the_check_passes_the_real_torch(tmp_path):
 def test_the_requirements_are_the_projects():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert {install_plan.TORCH, *install_plan.LIBRARIES.requirements} == set(project["dependencies"])
-    extras = {
-        name: tuple(each) for name, each in project["optional-dependencies"].items() if name not in ("dev", "all")
-    }
-    assert extras == {name: needs.requirements for name, needs in install_plan.EXTRAS.items()}
+    wanted = project["optional-dependencies"]["models"]
+    spelt_out = {re.sub(r"\[.*\]", "", each) for each in wanted} | set(re.findall(r"\[(.*?)\]", " ".join(wanted)))
+    assert {name: set(needs.requirements) for name, needs in install_plan.EXTRAS.items()} == {"models": spelt_out}
     assert f"torch=={TORCH}" in (ROOT / "scripts/set-up").read_text()

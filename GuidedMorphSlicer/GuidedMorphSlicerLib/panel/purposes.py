@@ -15,6 +15,7 @@ GROUPS = {
     "series": ("seriesSection",),
     "lesions": ("lesionsSection",),
     "image similarity": ("similarityChoice", "guidanceChoice", "guidanceWeightValue"),
+    "models": ("modelSection",),
     "glands": ("glandsBox", "geometrySection", "structuresSection", "targetsBox"),
 }
 
@@ -44,11 +45,13 @@ class Purpose:
 
 _BY_IMAGES = ("two scans", "masks", "series", "lesions", "image similarity")
 PURPOSES = {
-    "breast-visits": Purpose(_("Breast MRI: compare two visits"), (*_BY_IMAGES, "swapping"), sample.SampleJob),
+    "breast-visits": Purpose(
+        _("Breast MRI: compare two visits"), (*_BY_IMAGES, "swapping", "models"), sample.SampleJob
+    ),
     "breast-phases": Purpose(_("Breast MRI: motion between phases"), _BY_IMAGES, sample.SampleSeriesJob),
     "prostate": Purpose(
         _("Prostate: MRI targets on ultrasound"),
-        ("glands",),
+        ("glands", "models"),
         sample.SampleProstateJob,
         first_mode="side-by-side",
         warps=False,

@@ -233,6 +233,24 @@ class State:
         return {role: self.mask(role) for role in ("fixed_mask", "moving_mask")} | {"targets": self.targets}
 
     @property
+    def models(self) -> list[dict[str, Any]]:
+        """The purpose's own. Each has its file's `path` and `stamp`, its `purpose` and its `validation`."""
+        return self.value(self.purpose.key("models"), []) if "models" in self.purpose.groups else []
+
+    def choose_models(self, models: Sequence[dict[str, Any]], purpose: Purpose | None = None) -> None:
+        self.keep((purpose or self.purpose).key("models"), list(models))
+
+    @property
+    def has_network(self) -> bool:
+        """Whether a chosen model registers."""
+        return any(not each["purpose"].endswith("segmentation") for each in self.models)
+
+    @property
+    def is_without_outlines(self) -> bool:
+        """Whether a prostate model is to work from the images alone."""
+        return self.purpose.has_glands and self.has_network and not any(map(self.node, ("fixed_mask", "moving_mask")))
+
+    @property
     def settings(self) -> Settings:
         return Settings(**self.value("settings", {}))
 

@@ -19,6 +19,24 @@ SETTINGS = {
 
 SCANS = {"fixed": _("current scan"), "moving": _("prior scan")}
 
+MODELS = {
+    "breast": _("registers breast MRI"),
+    "breast-segmentation": _("outlines breast and dense tissue, for guidance"),
+    "prostate": _("registers prostate MRI with ultrasound"),
+}
+
+FIGURES = {
+    "tre_mm": _("Landmark error, mm"),
+    "affine_tre_mm": _("Landmark error of the affine alone, mm"),
+    "start_tre_mm": _("Landmark error with the scans only centred, mm"),
+    "misfit": _("Image misfit (0 is best)"),
+    "affine_misfit": _("Image misfit of the affine alone"),
+    "multiscale_dice": _("Multiscale Dice of the outlines"),
+    "mean_dice": _("Mean Dice"),
+    "breast_dice": _("Breast Dice"),
+    "dense_dice": _("Dense tissue Dice"),
+}
+
 STEPS = {
     "load": _("Starting the engine"),
     "prepare": _("Preparing the scans"),

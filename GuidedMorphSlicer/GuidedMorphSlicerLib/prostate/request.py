@@ -32,7 +32,8 @@ class GlandRequest:
     def __init__(self, fixed: Node, moving: Node, options: dict[str, Any]) -> None:
         for side, node in zip(_SCANS, (fixed, moving), strict=True):
             reading.require(node, _SCANS[side], reading.VOLUME)
-        if lacking := [name for side, name in _SCANS.items() if options[f"{side}_mask"] is None]:
+        lacking = [name for side, name in _SCANS.items() if options[f"{side}_mask"] is None]
+        if lacking and not (options["model"] and len(lacking) == len(_SCANS)):
             raise InputError(
                 f"The gland is not outlined on the {' or the '.join(lacking)}; make an outline with outline_gland "
                 "or in Segment Editor, and give the two as fixed_mask and moving_mask."

@@ -45,6 +45,7 @@ class Glands:
         self._to_mri, to_ultrasound = (helpers.add(slicer.vtkMRMLTransformNode()) for _view in views)
         hold(to_ultrasound, bridge.vtk_transform(scans.registration.inverse))
         fusion = found.fusion
+        self._legend = _OUTLINES if fusion.fixed_gland else _("No outlines check this result")
         self._regions = self._outlines(slicer.vtkMRMLSegmentationNode())
         self._targets, self._cores = self._points(TARGET_COLOUR), self._points(CORE_COLOUR)
         self._drawn_targets, self._carried_cores = self._points(TARGET_COLOUR), self._points(CORE_COLOUR)
@@ -70,12 +71,12 @@ class Glands:
 
     def caption(self, is_original_mri: bool, chosen: Mapping[str, Any]) -> str:
         if is_original_mri:
-            return _OUTLINES + "\n" + _("Targets as drawn on the MRI")
+            return self._legend + "\n" + _("Targets as drawn on the MRI")
         if self._stage != "deformable":
-            return _OUTLINES + "\n" + _("For comparison: NOT the result's targets")
+            return self._legend + "\n" + _("For comparison: NOT the result's targets")
         status = _("OUT OF DATE") if self._found.why_not_of(chosen) else _DECISIONS[self._found.decision]
         status = _("FAILED") if self._found.result.verdict == "failed" else status
-        return _OUTLINES + "\n" + _("The result's targets: {status}").format(status=status)
+        return self._legend + "\n" + _("The result's targets: {status}").format(status=status)
 
     @property
     def needed_nodes(self) -> list[Node]:

@@ -68,7 +68,7 @@ class Outlines(Section):
             if isinstance(mask, tuple):
                 state.choose_segment(role, mask[1])
         options |= {role: state.node(role) for role in ("fixed_guidance", "moving_guidance", "fixed_exclusion")}
-        if state.node("target_lesions") is options["moving_mask"]:
+        if options["moving_mask"] and state.node("target_lesions") is options["moving_mask"]:
             raise InputError(
                 _("The lesions are also the MRI's whole outline; choose the gland's own segment, or other lesions.")
             )
@@ -81,6 +81,8 @@ class Outlines(Section):
 
     @property
     def why_unready(self) -> str:
+        if self.state.is_without_outlines:
+            return ""
         if not self.state.node("moving_mask"):
             return _("Outline the gland in the MRI.")
         if not self.state.node("fixed_mask"):
@@ -187,6 +189,8 @@ class Outlines(Section):
                 "Click the gland's edge at its apex, base, left, right, front and back, in any order and any view. "
                 "Then click Propose. Clicks so far: {count}."
             ).format(count=count)
+        elif self.state.node(side) and self.state.is_without_outlines:
+            hint = _("The model needs no outline. With one in each scan, its answer is refined and checked.")
         elif self.state.node(side) and not mask:
             hint = _("No outline yet. Place clicks and Propose, draw it with Edit, or choose one that you have loaded.")
         view.show_note(f"{side}OutlineHint", hint, "info")

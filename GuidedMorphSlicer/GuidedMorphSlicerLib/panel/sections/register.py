@@ -6,6 +6,7 @@ from GuidedMorphSlicerLib import reading
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.panel import words
 from GuidedMorphSlicerLib.panel.sections.engine import Engine
+from GuidedMorphSlicerLib.panel.sections.models import EXTRA
 from GuidedMorphSlicerLib.panel.sections.series import Phases
 from GuidedMorphSlicerLib.panel.session import Section
 from GuidedMorphSlicerLib.results import Result
@@ -13,6 +14,7 @@ from GuidedMorphSlicerLib.series.results import Series
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
 _UNMATCHED = _("Tissue with no counterpart is outlined as “not matched”. That is no diagnosis.")
+_REFINED = _("The optimiser was given the trained model's answer as a start.")
 
 
 class Register(Section):
@@ -39,7 +41,7 @@ class Register(Section):
             self._show_verdict(result)
 
     def begin(self) -> None:
-        self.session.section(Engine).when_installed(self, self._start)
+        self.session.section(Engine).when_installed(self, self._start, EXTRA if self.state.models else None)
 
     def _show_verdict(self, result: Result | Series | None) -> None:
         if result and (reason := self.state.why_outdated):
@@ -109,5 +111,8 @@ def _details(result: Result) -> list[str]:
         if tre and tre["used"] and tre["after"]["mean"] is not None:
             text = _("Mean landmark error when registered: {after:.1f} mm (was {before:.1f} mm).")
             sentences.append(text.format(before=tre["before"]["mean"], after=tre["after"]["mean"]))
+        if "model" in report.get("driven_by", ()):
+            is_refined = report["settings"]["refine"] and ("match" in report or "gland" in report)
+            sentences.append(_REFINED if is_refined else _("The trained model's answer is not refined."))
         sentences.append(_computed(sum(report["seconds"].values()), report["device"]))
     return [*sentences, *result.notes, *[_UNMATCHED] * bool(result.unmatched)]

@@ -69,6 +69,8 @@ class Targets(Section):
         self._show_table("targetsTable", rows.TARGET_TITLES, list(map(rows.target_cells, targets)))
         self._show_table("coresTable", rows.CORE_TITLES, list(map(rows.core_cells, cores)))
         hint = _("Positions are in the ultrasound. The margin, drawn in yellow, is meant to hold nine errors in ten.")
+        if found and not found.fusion.margin_mm:
+            hint = _("Positions are in the ultrasound. Without outlines there is no margin.")
         hint = hint if targets else _("This result has no targets; choose or place some above.")
         view.show_note("targetsHint", other_stage or hint, "info" if other_stage else "")
         view.show_note("agreementText", "\n".join(rows.checks(found.result.report or {})) if found else "")
