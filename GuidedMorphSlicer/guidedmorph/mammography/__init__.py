@@ -1,0 +1,1 @@
+"""Matching a finding between the CC and MLO views of one breast."""
