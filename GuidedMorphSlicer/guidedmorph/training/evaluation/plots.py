@@ -22,6 +22,7 @@ def draw_boxes(
     """Tukey's boxes, with a dot for each pair. A method has one colour and one line in every panel."""
     from matplotlib.cbook import boxplot_stats
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator
 
     methods = list(dict.fromkeys(score.method for score in scores))
     columns = max(1, min(_COLUMNS, len(summaries)))
@@ -47,6 +48,8 @@ def draw_boxes(
         if measure.better == "lower" and 0 < _WIDE * min(every) < max(every):
             panel.set_xscale("log")
             panel.xaxis.set_major_formatter("{x:g}")
+            panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+            panel.xaxis.set_minor_formatter("")
         elif not any(every):
             panel.set_xlim(-0.05, 1)
         panel.grid(axis="x", alpha=0.3)
