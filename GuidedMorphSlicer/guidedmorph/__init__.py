@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from guidedmorph.geometry.points import Points
     from guidedmorph.io.itk import to_itk
     from guidedmorph.io.model_file import read_model
+    from guidedmorph.mammography.view import Corrections, View
+    from guidedmorph.matching import Mammograms, match, read_view
     from guidedmorph.networks.model import Model
     from guidedmorph.outlining.api import outline_gland
     from guidedmorph.result import Result
@@ -22,7 +24,9 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Corrections",
     "InputError",
+    "Mammograms",
     "Model",
     "Points",
     "Prior",
@@ -30,6 +34,7 @@ __all__ = [
     "Series",
     "Settings",
     "Study",
+    "View",
     "Visit",
     "ablate",
     "apply",
@@ -43,8 +48,10 @@ __all__ = [
     "load",
     "load_series",
     "load_study",
+    "match",
     "outline_gland",
     "read_model",
+    "read_view",
     "register",
     "register_study",
     "target_segments",
@@ -65,6 +72,8 @@ _HOMES = {
     "train": "training.api",
     "outline_gland": "outlining.api",
     "to_itk": "io.itk",
+    **dict.fromkeys(("Corrections", "View"), "mammography.view"),
+    **dict.fromkeys(("Mammograms", "match", "read_view"), "matching"),
     **dict.fromkeys(("ablate", "cross_validate", "evaluate"), "training.evaluation.api"),
     **dict.fromkeys(("decide", "export_targets", "target_segments", "target_table", "with_targets"), "deciding"),
     **dict.fromkeys(("Prior", "Series", "Study", "Visit"), "series.types"),
