@@ -4,7 +4,9 @@ from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
-from guidedmorph.carrying import write_item
+from PIL import Image
+
+from guidedmorph.carrying import Item, write_item
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.points import Points
 from guidedmorph.io.files import FilePath, check_writable, replacing
@@ -43,8 +45,7 @@ def generate(
     for number, (patient, own_seed) in enumerate(patients.items(), 1):
         row = {"id": patient, "patient": patient, "preset": chosen.preset}
         for column, item in make(own_seed, size).items():
-            row[column] = f"{patient}/{column.replace('_', '-')}{'.csv' if isinstance(item, Points) else '.nrrd'}"
-            write_item(folder / row[column], item)
+            row[column] = _write(folder, f"{patient}/{column.replace('_', '-')}", item)
         rows.append(row)
         if on_progress:
             on_progress(News("generated", number, pairs))
@@ -52,6 +53,16 @@ def generate(
         write_table(scratch, rows)
         (folder / _MARK).write_bytes(scratch.read_bytes())
     return folder / MANIFEST
+
+
+def _write(folder: Path, stem: str, item: Item | Image.Image) -> str:
+    """Returns the file's name, whose suffix suits the item."""
+    if isinstance(item, Image.Image):
+        with replacing(folder / (name := f"{stem}.png")) as scratch:
+            item.save(scratch)
+    else:
+        write_item(folder / (name := f"{stem}{'.csv' if isinstance(item, Points) else '.nrrd'}"), item)
+    return name
 
 
 def _check_nothing_is_lost(folder: Path) -> None:

@@ -2,13 +2,17 @@
 
 import hashlib
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from guidedmorph.errors import InputError
-from guidedmorph.io.images import read_image
+from guidedmorph.geometry.space import Array
+from guidedmorph.io.files import suffix_among
+from guidedmorph.io.images import READ_ERRORS, READERS, TIFF_READERS, read_header, read_image
+from guidedmorph.io.mammograms import read_mammogram
 from guidedmorph.io.manifest import SCANS, Row
 from guidedmorph.networks.model import Model
 
@@ -17,7 +21,22 @@ _HASH_BYTES = 12
 
 
 def scan_digests(row: Row) -> list[str]:
-    return [voxel_digest(row.files[side], f"{side} image") for side in SCANS if side in row.files]
+    paths = {f"{side} image": row.files[side] for side in SCANS if side in row.files}
+    return [(voxel_digest if _is_volume(path) else pixel_digest)(path, what) for what, path in paths.items()]
+
+
+def _is_volume(path: Path) -> bool:
+    if suffix := suffix_among(path, TIFF_READERS):
+        with suppress(*READ_ERRORS):
+            return read_header(path, suffix).GetDimension() == 3
+    return bool(suffix_among(path, READERS))
+
+
+def pixel_digest(path: Path, what: str) -> str:
+    """The same for a 2D picture in another format or value type, or mirrored. Stored models depend on this rule."""
+    values = read_mammogram(path, what)[0]
+    copies = (values[::down, ::across] for down in (1, -1) for across in (1, -1))
+    return _digest(min(copies, key=lambda copy: copy[:: len(copy) // 64 + 1].astype("<f4").tobytes()))
 
 
 def voxel_digest(path: Path, what: str) -> str:
@@ -29,6 +48,10 @@ def voxel_digest(path: Path, what: str) -> str:
     patient_axes = np.abs(directions).argmax(0)
     values = np.flip(values, tuple(np.flatnonzero(directions[patient_axes, range(3)] < 0)))
     values = np.moveaxis(values, tuple(np.argsort(-patient_axes, kind="stable")), (0, 1, 2))
+    return _digest(values)
+
+
+def _digest(values: Array) -> str:
     digest = hashlib.sha256(str(values.shape).encode())
     for plane in values:
         digest.update((np.nan_to_num(plane.astype("<f4", order="C")) + 0).data)  # adding zero makes -0.0 into 0.0

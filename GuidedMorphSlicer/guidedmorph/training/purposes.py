@@ -19,4 +19,6 @@ PURPOSES = {
         "breast_segmentation:SegmentationTask", "guidedmorph.toml", "breast-visits", "breast"
     ),
     "prostate": Purpose("prostate:ProstateTask", "prostate.toml", "prostate", "prostate"),
+    "mammography": Purpose("mammography:MatcherTask", "mammography.toml", "mammography", "letters"),
+    "mammography-dense": Purpose("mammography_dense:DenseTask", "mammography.toml", "mammography", "letters"),
 }
