@@ -1,7 +1,7 @@
 """The breast networks, on simulated deformation.
 
-    python -m Testing.benchmarks.networks learn FOLDER [ARCHITECTURE...]   train at `small`, score on other patients
-    python -m Testing.benchmarks.networks full [ARCHITECTURE...]           one step and one inference at `paper`
+python -m Testing.benchmarks.networks learn FOLDER [ARCHITECTURE...]   train at `small`, score on other patients
+python -m Testing.benchmarks.networks full [ARCHITECTURE...]           one step and one inference at `paper`
 """
 
 import resource
@@ -109,7 +109,8 @@ def _inference(name, columns):
     whole_s, images = perf_counter() - began, torch.rand(2, 1, 2, *recipe.preprocessing["shape"])
     began = perf_counter()
     network(*images)
-    return f"inference takes {perf_counter() - began:.1f} s; from scans to transforms {whole_s:.1f} s and {_peak_gb():.1f} GB"
+    alone_s = perf_counter() - began
+    return f"inference takes {alone_s:.1f} s; from scans to transforms {whole_s:.1f} s and {_peak_gb():.1f} GB"
 
 
 def full(names, measures=(_step, _inference)):

@@ -4,8 +4,12 @@ from scipy import ndimage
 from Testing.registration.solving import solve, verdict
 
 from guidedmorph.geometry.sampling import unmoved, warp_volume
+from guidedmorph.geometry.space import apply_matrix
+from guidedmorph.geometry.spline import SplineField
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.phantom import breast_pair, scan_grid
+from guidedmorph.registration import pipeline
+from guidedmorph.registration.field import Field
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +76,25 @@ def test_a_tumours_change_stays_visible_and_is_marked(visits, site_ras, unchange
     changed = Volume(larger - smaller > 0.99, visits.fixed.grid)
     assert share_marked(solution.unmatched, changed) > 0.7
     assert share_marked(solution.doubt, changed) > 0.5
+
+
+def test_refining_gives_back_a_change_that_a_network_hid(visits, site_ras, unchanged, monkeypatch):
+    radii_mm = (7, 12)
+
+    def hiding(pair, comparison, affine_ras, *_):
+        """The true deformation, after a swelling that makes the two tumours one."""
+        block = comparison.automatic.block
+        knots = block.covering(block.corners_ras, 5.0, beyond=1)
+        at = knots.voxel_centres_ras().reshape(-1, 3)
+        fading = np.minimum(1, radii_mm[0] / np.linalg.norm(at - site_ras, axis=1, keepdims=True)) ** 2
+        swollen = at + (at - site_ras) * (radii_mm[1] / radii_mm[0] - 1) * fading
+        shift = apply_matrix(np.linalg.inv(affine_ras), visits.fixed_to_moving(swollen)) - at
+        return Field.from_ras(SplineField(shift.T.reshape(3, *knots.shape), knots), comparison.device)
+
+    monkeypatch.setattr(pipeline, "_predicted", hiding)
+    solution = solve(*with_tumours(visits, outlines(visits, site_ras, radii_mm, 0)))
+    assert np.linalg.det(solution.raw.linearised(site_ras[None])[1]) > 3
+    assert volume_error(solution, unchanged, site_ras) < 0.06
 
 
 def test_a_new_5_mm_focus_survives_and_is_marked(visits, site_ras, unchanged):

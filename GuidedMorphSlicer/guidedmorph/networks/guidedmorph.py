@@ -53,7 +53,7 @@ class _Stage(nn.Module):
         self._is_guided, self._cell, self._poolings = is_guided, architecture["cell"], architecture["hint_poolings"]
         widths = [6 if is_guided else 2, *architecture["stem_channels"]]
         if self._cell != 2 ** (len(widths) - 1):
-            raise ValueError("The stem must halve the image until a voxel is a cell.")
+            raise ValueError("the stem must halve the image until a voxel is a cell")
         self.stem = nn.Sequential(*(convolution(a, b, 2) for a, b in pairwise(widths)))
         inputs = widths[-1] + _HINTS * len(_WINDOWS_CELLS) * len(self._poolings)
         self.backbone = _backbone(inputs, architecture)

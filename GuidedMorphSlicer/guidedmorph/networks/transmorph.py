@@ -30,6 +30,8 @@ class TransMorph(nn.Module):
     ) -> None:
         super().__init__()
         widths = [embedding * 2**level for level in range(len(depths))]
+        if any(width % count for width, count in zip(widths, heads, strict=True)):
+            raise ValueError("each level's heads must divide its width")
         self.embed = PatchEmbed(patch, inputs, embedding, nn.LayerNorm, 3)
         self.layers = nn.ModuleList(
             BasicLayer(width, depth, count, (window,) * 3, [0.0] * depth, qkv_bias=True)

@@ -49,7 +49,7 @@ def views(
     grids = grid, grid.moved(affine_ras)
     voxel_mm = _READ_FROM * float(grid.spacing_mm.prod()) ** (1 / 3)
     # Octaves of texture are added, so that a fine grid still shows the broad shapes by which large motion is found.
-    textures = []
+    textures: list[Image] = []
     for octave in reversed(range(preprocessing["octaves"])):
         term = comparison.correlation(max(voxel_mm * 2**octave, comparison.finest_mm), region)
         textures = [
@@ -64,7 +64,9 @@ def views(
     if for_training:
         term = comparison.squared_error(max(voxel_mm, comparison.finest_mm), region, affine_ras)
         weight = region.weight.on_any(grid)
-        for side, image, on, share in zip(sides, (term.fixed, term.moving), grids, (weight, 1), strict=True):
+        for side, image, on, share in zip(
+            sides, (term.fixed, term.moving), grids, (weight, _ones(grid, comparison)), strict=True
+        ):
             side += [image.known_share().on_any(on) * share, image.on_any(on) / INTENSITY_GAIN]
     return Views(torch.stack(sides[0]), torch.stack(sides[1]), grid)
 

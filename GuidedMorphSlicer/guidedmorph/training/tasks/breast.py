@@ -111,6 +111,9 @@ class BreastTask(Task):
 
 def side_multiple(build: type[nn.Module], recipe: Recipe) -> int:
     """What the network needs its input's sides to be multiples of. Sizes that do not fit together are refused."""
+    for name, value in recipe.architecture.items():
+        if not isinstance(value, str):
+            recipe.within(f"architecture.{name}", 1, 1024)
     try:
         with torch.device("meta"):
             return int(build(recipe.architecture).side_multiple)  # type: ignore[arg-type]

@@ -65,7 +65,7 @@ class SegmentationTask(Task):
         cut = scan[:, *(slice(start, start + side) for start, side in zip(first, patch, strict=True))]
         short = np.subtract(patch, cut.shape[1:])
         cut = np.pad(cut.astype(np.float32), [(0, 0), *zip(short // 2, short - short // 2, strict=True)])
-        cut = np.flip(cut, [axis for axis in (1, 3) if random.random() < 0.5]).copy()
+        cut = np.flip(cut, tuple(axis for axis in (1, 3) if random.random() < 0.5)).copy()
         gain, power = np.exp(self.recipe.training["brightness"] * random.uniform(-1, 1, 2)).tolist()
         return {"image": gain * cut[:1] ** power, "shares": cut[1:]}
 
