@@ -16,7 +16,7 @@ _REASONS = {
     OUTSIDE_VIEW: "{} would lie outside the ultrasound's view; scan again so that the view holds the whole gland.",
     PARTLY_OUTSIDE_VIEW: "{} would lie partly outside the ultrasound's view; only the visible part can be sampled.",
     FAR_FROM_GLAND: "{} would lie far from the gland, which alone was aligned; check that each was placed on the MRI.",
-    NO_MARGIN: "{} cannot be given an error margin so far from the gland; check each against the MRI.",
+    NO_MARGIN: "{} cannot be given an error margin, which needs an outlined gland nearby; check each against the MRI.",
 }
 
 

@@ -70,7 +70,15 @@ class Loop:
                 unproven = self._checkpoint()
         if unproven:
             self._save(unproven)
+        self._team.led(lambda: self._finish(training, validation))
         self._team.led(self._draw)
+
+    def _finish(self, training: Sequence[Prepared], validation: Sequence[Prepared]) -> None:
+        best, network = read_model(self._folder / MODEL), self._learner.network.eval()
+        network.load_state_dict({name: torch.tensor(weight) for name, weight in best.weights.items()})
+        if figures := self._task.finish(network, *((one.read() for one in part) for part in (training, validation))):
+            with replacing_in(self._folder, MODEL) as scratch:
+                write_model(scratch, replace(best, weights=self._learner.weights(), validation=best.validation | figures))
 
     def _completes(self, parts: int) -> bool:
         """Whether this step ends one of so many equal parts of the run."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -51,6 +52,10 @@ class Task(ABC):
     @abstractmethod
     def figures(self, network: nn.Module, sample: Sample) -> dict[str, float]:
         """Of one sample from `prepare`. The network is in evaluation mode, on its device, with gradients off."""
+
+    def finish(self, network: nn.Module, training: Iterable[Sample], validation: Iterable[Sample]) -> dict[str, float]:
+        """Fit what needs the best network first, such as a calibration, and return the figures that this changes."""
+        return {}
 
 
 def read_pair(row: Row, preset: str) -> Job:

@@ -1,0 +1,96 @@
+"""Ranking the places in one view that may be a finding in the other. Points are in the canonical image's pixels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from guidedmorph.geometry.separable import tensor
+from guidedmorph.geometry.space import Array
+from guidedmorph.mammography.breast import Breast
+from guidedmorph.mammography.reading import Reading, read
+from guidedmorph.networks.loading import load_network
+from guidedmorph.networks.matcher import MatcherNetwork
+from guidedmorph.networks.model import Model
+
+MOST_CANDIDATES = 5
+
+_CONVINCING = 0.4  # the chance that one of the first three is the finding
+_PAIRED_REGIONS, _LEAST_PAIR_SCORE = 6, 0.02
+_USUAL_PX = 100.0
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    xy: Array
+    radius_px: float
+    score: float  # the chance that it is the finding; what all the scores leave of one is the chance of none
+
+
+class Seen(NamedTuple):
+    breast: Breast
+    reading: Reading
+
+
+class Matcher:
+    def __init__(self, model: Model | MatcherNetwork, device: torch.device | str = "cpu") -> None:
+        self._network = load_network(MatcherNetwork, model, device) if isinstance(model, Model) else model
+
+    def read(self, breast: Breast) -> Reading:
+        return read(self._network.detector, breast.image)
+
+    @torch.no_grad()
+    def candidates(
+        self, source: Breast, source_reading: Reading, at_xy: Array, other: Breast, other_reading: Reading, from_cc: bool
+    ) -> list[Candidate]:
+        """Best first."""
+        seen = Seen(source, source_reading), Seen(other, other_reading)
+        chances = self._network.classifier(*evidence(self._network, *seen, np.asarray(at_xy, float), from_cc)).softmax(0)
+        return _ranked(other_reading, chances[:-1])[:MOST_CANDIDATES]
+
+    def pairs(
+        self, cc: Breast, cc_reading: Reading, mlo: Breast, mlo_reading: Reading
+    ) -> list[tuple[Candidate, Candidate, float]]:
+        """With no click, each of the CC's regions stands for one, weighted by its share of the votes."""
+        found = []
+        for region in _ranked(cc_reading, cc_reading.described(cc_reading.regions_xy)[0].softmax(0))[:_PAIRED_REGIONS]:
+            for partner in self.candidates(cc, cc_reading, region.xy, mlo, mlo_reading, True):
+                found.append((region, partner, region.score * partner.score))
+        likely = [pair for pair in found if pair[2] >= _LEAST_PAIR_SCORE]
+        return sorted(likely, key=lambda pair: -pair[2])[:MOST_CANDIDATES]
+
+
+def is_convincing(candidates: Sequence[Candidate]) -> bool:
+    return sum(candidate.score for candidate in candidates[:3]) >= _CONVINCING
+
+
+def evidence(network: MatcherNetwork, source: Seen, other: Seen, at_xy: Array, from_cc: bool) -> tuple[Tensor, Tensor]:
+    """What the classifier takes: for each of the other view's regions its features as a pair, and the click's score."""
+    click_score, click_measures, click_patch = source.reading.described(source.reading.best_near(at_xy)[None])
+    scores, measures, patches = other.reading.described(other.reading.regions_xy)
+    places = [
+        tensor(place_features(seen.breast, points_xy), scores.device)
+        for seen, points_xy in ((source, at_xy[None]), (other, other.reading.regions_xy))
+    ]
+    suits = network.geometry(*(places if from_cc else places[::-1]))
+    unlike = (measures - click_measures).abs().clamp(max=2)
+    return torch.stack([scores, suits, patches @ click_patch[0], *unlike.T], dim=1), click_score[0]
+
+
+def place_features(breast: Breast, points_xy: Array) -> Array:
+    """(N, features). The first is the distance from the nipple over the length of the posterior nipple line."""
+    along, across = breast.along_and_across_px(points_xy)
+    distance, line_px = breast.nipple_distance_px(points_xy), breast.nipple_line_px
+    size_px = np.sqrt(np.count_nonzero(breast.mask))
+    relative = [distance / line_px, along / line_px, across / line_px, np.abs(across) / line_px, distance / size_px]
+    absolute = [distance, along, points_xy[:, 0], np.full(len(along), line_px), np.full(len(along), size_px)]
+    return np.stack([*relative, *(np.array(absolute) / _USUAL_PX)], axis=1)
+
+
+def _ranked(reading: Reading, chances: Tensor) -> list[Candidate]:
+    radii_px = reading.described(reading.regions_xy)[1][:, 0].exp().tolist()
+    found = map(Candidate, reading.regions_xy, radii_px, chances.tolist())
+    return sorted(found, key=lambda candidate: -candidate.score)
