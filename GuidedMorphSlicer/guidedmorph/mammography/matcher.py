@@ -37,10 +37,10 @@ class Seen(NamedTuple):
 
 class Matcher:
     def __init__(self, model: Model | MatcherNetwork, device: torch.device | str = "cpu") -> None:
-        self._network = load_network(MatcherNetwork, model, device) if isinstance(model, Model) else model
+        self.network = load_network(MatcherNetwork, model, device) if isinstance(model, Model) else model
 
     def read(self, breast: Breast) -> Reading:
-        return read(self._network.detector, breast.image)
+        return read(self.network.detector, breast.image)
 
     @torch.no_grad()
     def candidates(
@@ -48,7 +48,7 @@ class Matcher:
     ) -> list[Candidate]:
         """Best first."""
         seen = Seen(source, source_reading), Seen(other, other_reading)
-        chances = self._network.classifier(*evidence(self._network, *seen, np.asarray(at_xy, float), from_cc)).softmax(0)
+        chances = self.network.classifier(*evidence(self.network, *seen, np.asarray(at_xy, float), from_cc)).softmax(0)
         return _ranked(other_reading, chances[:-1])[:MOST_CANDIDATES]
 
     def pairs(
