@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from guidedmorph.errors import InputError
 
 _MODELS = ("monai", "einops", "safetensors")
-_EXTRAS = {"models": _MODELS, "train": (*_MODELS, "matplotlib")}
+_EXTRAS = {"models": _MODELS, "train": (*_MODELS, "matplotlib", "huggingface_hub")}
 
 
 def require(extra: str) -> None:

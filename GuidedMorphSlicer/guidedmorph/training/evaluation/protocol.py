@@ -18,6 +18,7 @@ PROTOCOLS = {
     "breast": "volumes:BreastProtocol",
     "breast-segmentation": "segmentation:SegmentationProtocol",
     "prostate": "volumes:ProstateProtocol",
+    "mammography": "matching:MatcherProtocol",
 }
 
 

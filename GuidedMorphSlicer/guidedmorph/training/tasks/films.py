@@ -30,7 +30,7 @@ def prepared_films(row: Row, preprocessing: Mapping[str, Any]) -> Sample:
         labels = read_mammogram(row.files[f"{side}_lesions"], f"{kind.upper()} view's outlines")[0]
         if labels.shape != pixels.shape:
             raise InputError(f"The {kind.upper()} view and its outlines differ in size; draw them on that image.")
-        picture = find_breast(View(pixels, **tags), kind) if preprocessing["canonical"] else _plain(pixels)
+        picture = find_breast(View(pixels, **tags), kind) if preprocessing["images"] == "films" else _plain(pixels)
         sample[kind], sample[f"{kind}_film_px"] = picture.image, np.array([picture.film_height_px])
         masses[kind] = {}
         for value in np.unique(labels[labels > 0]):
@@ -48,7 +48,7 @@ def breast_of(sample: Sample, kind: Kind, preprocessing: Mapping[str, Any]) -> B
     picture = Canonical(image, image > 0, np.zeros(2), np.ones(2), float(sample[f"{kind}_film_px"][0]))
     rows, columns = image.shape
     plain = Corrections(nipple_xy=(columns, rows / 2), pectoral_line_xy=((0, 0), (0, rows)))
-    return with_landmarks(picture, kind, Corrections() if preprocessing["canonical"] else plain)
+    return with_landmarks(picture, kind, Corrections() if preprocessing["images"] == "films" else plain)
 
 
 def normal_points(breast: Breast, masses: Array, count: int, random: np.random.Generator) -> Array:

@@ -28,6 +28,7 @@ class MatcherTask(Task):
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__(recipe)
+        recipe.choice("preprocessing.images", ("films", "letters"))
         recipe.within("architecture.channels", 4, 256)
         recipe.within("architecture.blocks", 1, 8)
         recipe.within("architecture.enlargement", 0.5, 4)
@@ -44,7 +45,9 @@ class MatcherTask(Task):
 
     def augment(self, sample: Sample, random: np.random.Generator) -> Sample:
         """A window round one mass of each view. Whole pictures would spend most of the time on plain tissue."""
-        pictures, masses = zip(*(self._window(sample[kind], sample[f"{kind}_masses"], random) for kind in KINDS), strict=True)
+        pictures, masses = zip(
+            *(self._window(sample[kind], sample[f"{kind}_masses"], random) for kind in KINDS), strict=True
+        )
         return {"pictures": np.stack(pictures), "masses": np.stack(masses)}
 
     def loss(self, network: nn.Module, batch: dict[str, Tensor], done: float) -> dict[str, Tensor]:
