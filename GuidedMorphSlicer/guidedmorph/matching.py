@@ -24,6 +24,7 @@ from guidedmorph.mammography.contours import polygons_of
 from guidedmorph.mammography.location import USUAL_ANGLE_DEG, locate
 from guidedmorph.mammography.view import Corrections, Kind, Point, Side, View, as_point
 from guidedmorph.networks.model import Model
+from guidedmorph.settings import Settings
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -74,7 +75,7 @@ class Mammograms:
         cc_corrections: Corrections | None = None,
         mlo_corrections: Corrections | None = None,
         model: FilePath | Model | None = None,
-        device: str | None = None,
+        device: str = "auto",
     ) -> None:
         _check_choice("side", side, (None, "left", "right"))
         _check_choice("top of the CC", cc_top, (None, "lateral", "medial"))
@@ -96,8 +97,11 @@ class Mammograms:
         with ThreadPoolExecutor(2) as pool:
             found = pool.map(find_breast, self.views.values(), self.views, self.corrections.values())
             self.breasts: dict[Kind, Breast] = dict(zip(self.views, found, strict=True))
-        pairing.check_distinct(self.breasts["cc"], self.breasts["mlo"])
-        self._model, self._device = model, device
+        is_vouched_for = bool(first.kind and second.kind) or self.corrections["mlo"].pectoral_line_xy is not None
+        self.notes = pairing.check_looks(self.breasts["cc"], self.breasts["mlo"], is_vouched_for)
+        if self.breasts["cc"].chest_wall != self.breasts["mlo"].chest_wall and not (first.side and second.side):
+            self.notes.append("The two breasts point opposite ways; check that both views are of the same side.")
+        self._model, self._device = model, Settings(device=device).device
         self._matcher: Matcher | None = None
         self._readings: dict[Kind, Reading] = {}
 
@@ -132,7 +136,7 @@ class Mammograms:
         """Where in the other view that point can lie, from geometry alone."""
         at_xy = self._inside(from_view, at)
         other = self.breasts[OTHER[from_view]]
-        band = find_band(self.breasts[from_view], at_xy, other)
+        band = find_band(self.breasts[from_view], at_xy, other, self._scale_by_spacing(from_view))
         return {
             "polygons": [_listed(other.to_file(edge[::2])) for edge in polygons_of(band.mask) if len(edge) > 8],
             "share_of_breast": round(band.share, 3),
@@ -162,6 +166,7 @@ class Mammograms:
             "candidates": candidates,
             "band": band,
             "location": candidates[0]["location"] if convincing else None,
+            "notes": self.notes,
         }
 
     def pairs(self) -> Answer:
@@ -175,7 +180,8 @@ class Mammograms:
                     "location": self._location(in_cc.xy, in_mlo.xy),
                 }
                 for in_cc, in_mlo, score in self._loaded().pairs(*self._read("cc"), *self._read("mlo"))
-            ]
+            ],
+            "notes": self.notes,
         }
 
     def measure(self, cc_xy: Point, mlo_xy: Point) -> Answer:
@@ -186,6 +192,13 @@ class Mammograms:
             "mlo_nipple_distance": self._from_nipple("mlo", in_mlo),
             "location": self._location(in_cc, in_mlo),
         }
+
+    def _scale_by_spacing(self, from_view: Kind) -> float | None:
+        source, other = (self.views[view].spacing_mm for view in (from_view, OTHER[from_view]))
+        if not source or not other:
+            return None
+        steps = [abs(self.breasts[view].step_xy[1]) for view in (from_view, OTHER[from_view])]
+        return float(source[1] * steps[0] / (other[1] * steps[1]))
 
     def _location(self, cc_xy: Any, mlo_xy: Any) -> Answer | None:
         if not self.side or self.views["cc"].top not in ("lateral", "medial"):
@@ -241,8 +254,9 @@ class Mammograms:
                     "give a model for mammography, or none."
                 )
             from guidedmorph.mammography.matcher import Matcher
+            from guidedmorph.registration.device import choose_device
 
-            self._matcher = Matcher(model, self._device or "cpu")
+            self._matcher = Matcher(model, choose_device(self._device))
         return self._matcher
 
     def _read(self, view: Kind) -> tuple[Breast, Reading]:

@@ -1,6 +1,6 @@
 """A breast's geometry in one view, found with no weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,10 +8,12 @@ from numpy.typing import ArrayLike
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
 from guidedmorph.mammography.canonical import Canonical, canonical
-from guidedmorph.mammography.landmarks import find_nipple, find_pectoral_line
+from guidedmorph.mammography.muscle import CHEST_WALL_XY, find_muscle, mlo_log_odds
+from guidedmorph.mammography.nipple import find_nipple
 from guidedmorph.mammography.view import Corrections, Kind, View
 
 _SHORTEST_LINE_PX = 5
+_UPSIDE_DOWN_LOG_ODDS = 3.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,16 +46,23 @@ class Breast(Canonical):
 
 def find_breast(view: View | Array, kind: Kind, corrections: Corrections | None = None) -> Breast:
     corrections = corrections or Corrections()
-    return with_landmarks(
-        canonical(view if isinstance(view, View) else View(view), kind, corrections), kind, corrections
-    )
+    view = view if isinstance(view, View) else View(view)
+    picture = canonical(view, kind, corrections)
+    if kind == "mlo" and view.top is None and mlo_log_odds(picture) < 0:
+        turned = canonical(replace(view, top="inferior"), kind, corrections)
+        picture = turned if mlo_log_odds(turned) > _UPSIDE_DOWN_LOG_ODDS else picture
+    return with_landmarks(picture, kind, corrections)
 
 
 def with_landmarks(picture: Canonical, kind: Kind, corrections: Corrections) -> Breast:
     """Shares the picture's arrays, so a dragged landmark needs no new pass of a network."""
-    given = corrections.pectoral_line_xy
-    pectoral = find_pectoral_line(picture, kind) if given is None else picture.from_file(given)
-    nipple = find_nipple(picture, kind) if corrections.nipple_xy is None else picture.from_file(corrections.nipple_xy)
+    if corrections.pectoral_line_xy is not None:
+        pectoral = picture.from_file(corrections.pectoral_line_xy)
+    else:
+        pectoral = CHEST_WALL_XY if kind == "cc" else find_muscle(picture)[0]
+    nipple = (
+        find_nipple(picture.mask, kind) if corrections.nipple_xy is None else picture.from_file(corrections.nipple_xy)
+    )
     if np.linalg.norm(pectoral[1] - pectoral[0]) < _SHORTEST_LINE_PX:
         raise InputError(f"The two points of the {kind.upper()} view's pectoral line coincide; move them apart.")
     if corrections.nipple_line_end_xy is None:

@@ -13,6 +13,7 @@ from guidedmorph.mammography.view import Corrections, Kind, Side, View
 
 SIZE = 256
 _BRIGHT = 0.85  # what the breast's 99.5th percentile becomes, as in the median training film
+_LEAST_BASE = 0.6  # of the breast's height, at the chest wall; real films have 0.85 or more
 _THINNEST_PX = 7  # anything thinner is a film's edge or a label's stroke
 
 
@@ -79,6 +80,16 @@ def canonical(view: View, kind: Kind, corrections: Corrections) -> Canonical:
 
     direction = np.where([mirrored, upside_down], -1, 1)
     image = np.pad(image[:: direction[1], :: direction[0]], ((0, SIZE - count[1]), (0, SIZE - count[0])))
+    heights = np.count_nonzero(image, axis=0)
+    if (
+        heights[:12].max() < _LEAST_BASE * heights.max()
+        and not corrections.chest_wall
+        and corrections.outline_xy is None
+    ):
+        raise InputError(
+            f"The {kind.upper()} view's chest wall lies at neither its left nor its right edge; "
+            "turn the image upright, or name the chest wall's side."
+        )
     origin = corner + np.where(direction < 0, count - 0.5, 0.5) * step - 0.5
     return Canonical(image, image > 0, origin, step * direction, float(size_xy[1] / step[1]))
 
@@ -111,7 +122,7 @@ def _background(small: Array) -> tuple[float, int, float]:
         return float(low), 1, -np.inf
     level = float(np.median(plain))
     above = sign * (plain - level)
-    return level, sign, float(0.02 * span + 1.5 * np.percentile(above[above <= 0.1 * span], 95))
+    return level, sign, float(0.0197 * span + 1.5 * np.percentile(above[above <= 0.1 * span], 95))
 
 
 def _without_frame(small: Array) -> Array:
