@@ -14,6 +14,7 @@ from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.review import planes
 from GuidedMorphSlicerLib.review.helpers import Helpers
 from GuidedMorphSlicerLib.review.scans import Scan, Scans
+from GuidedMorphSlicerLib.review.views import Blend
 from GuidedMorphSlicerLib.vtk_bridge import Node, VtkTransform
 
 Colours = Sequence[tuple[float, float, float]]
@@ -76,6 +77,20 @@ class Layers:
         matched = self._magenta if mode == "fusion" else self._grey
         self.fixed.GetDisplayNode().SetAndObserveColorNodeID(fixed.GetID())
         self.matched.GetDisplayNode().SetAndObserveColorNodeID(matched.GetID())
+
+    def blend(self, mode: str, fade: float) -> Blend:
+        """What the left view shows in a mode."""
+        over = partial(Blend, self.fixed, label=self.marks)
+        blends = {
+            "fade": over(self.staged, opacity=fade),
+            "flicker": over(self.staged, opacity=0.0),
+            "checkerboard": over(self.matched),
+            "fusion": over(self.matched, added=True),
+            "subtraction": over(self.difference),
+            "jacobian": over(self.volume_change, added=True),
+            "doubt": over(self.doubt if self._scans.doubt else None, added=True),
+        }
+        return blends.get(mode, Blend(self.fixed))
 
     def annotate(self, mode: str | None, outline: bool) -> None:
         """Call it once the views have their volumes: a legend looks at them only when it changes itself."""

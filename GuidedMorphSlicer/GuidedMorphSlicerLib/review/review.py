@@ -19,7 +19,7 @@ from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.naming import reworded
 from GuidedMorphSlicerLib.prostate.fusion import GlandResult
 from GuidedMorphSlicerLib.resuming import reviewed
-from GuidedMorphSlicerLib.review import planes
+from GuidedMorphSlicerLib.review import captions, planes
 from GuidedMorphSlicerLib.review.glands import Glands
 from GuidedMorphSlicerLib.review.helpers import Helpers
 from GuidedMorphSlicerLib.review.layers import Layers
@@ -33,14 +33,6 @@ from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 if TYPE_CHECKING:
     from GuidedMorphSlicerLib.logic import Logic
 
-_CURRENT, _PRIOR = _("Current, original"), _("Prior, original")
-_PRIOR_AT = {
-    "unregistered": _PRIOR,
-    "centred": _("Prior, not aligned (glands centred)"),
-    "affine": _("Prior, warped (affine)"),
-    "deformable": _("Prior, warped (deformable)"),
-}
-_RIGID = _("Prior, shifted and turned (rigid)")
 _OUTSIDE = {  # by whether a point is in the current and in the prior scan
     (False, True): _("That point lies outside the current scan, so it has no match; choose one in both."),
     (True, False): _("That point lies outside the prior scan, so it has no match; choose one in both."),
@@ -241,29 +233,10 @@ class Review:
         """
         if not self.is_open:
             return {LEFT: "", RIGHT: ""}
-        prior, share = self._prior_name, self._left.composite.GetForegroundOpacity()
-        blended = {0: _CURRENT, 1: prior}.get(share, f"{_CURRENT} ({1 - share:.0%})\n{prior} ({share:.0%})")
-        minus = _("minus {prior}, brightness matched") if self._scans.is_matched else _("minus {prior}")
-        doubt = _("Purple: the match is doubtful") if self._scans.doubt else _("This result has no map of doubt")
-        left = {
-            "side-by-side": _CURRENT,
-            "fade": blended,
-            "flicker": blended,
-            "checkerboard": _("Alternate squares: {current}\nand {prior}").format(current=_CURRENT, prior=prior),
-            "fusion": _("Green: {current}\nMagenta: {prior}").format(current=_CURRENT, prior=prior),
-            "subtraction": f"{_CURRENT}\n{minus.format(prior=prior)}\n" + _("Orange: brighter now. Blue: darker now"),
-            "jacobian": f"{_CURRENT}\n"
-            + _("Volume change against {prior}").format(prior=prior)
-            + "\n"
-            + _("Red: larger now. Blue: smaller now. Yellow: folded"),
-            "grid": f"{_CURRENT}\n" + _("Grid: {prior}").format(prior=prior),
-            "doubt": f"{_CURRENT}\n{doubt}",
-        }[self.mode]
-        if self.mode in ("jacobian", "grid") and self.stage in ("unregistered", "centred"):
-            left = f"{_CURRENT}\n" + _("Unregistered, so no deformation to show")
+        left = captions.of_left_view(self._scans, self.mode, self.stage, self._left.composite.GetForegroundOpacity())
         if self.has_unmatched and self.showing_unmatched:
             left += "\n" + _("Orange outline: not matched (no diagnosis)")
-        right = _PRIOR if self._right_is_original else prior
+        right = captions.PRIOR if self._right_is_original else captions.prior_name(self._scans, self.stage)
         if self._glands:
             left += f"\n{self._glands.caption(False, chosen or {})}"
             right += f"\n{self._glands.caption(self._right_is_original, chosen or {})}"
@@ -295,14 +268,6 @@ class Review:
             return "moving"
         is_final = self.stage == "affine" and self._scans.registration.forward.field is None
         return "warped" if self.stage == "deformable" or is_final else None
-
-    @property
-    def _prior_name(self) -> str:
-        has_field = self._scans.registration.forward.field is not None
-        stage = "affine" if self.stage == "deformable" and not has_field else self.stage
-        axes = self._scans.registration.forward.affine_ras[:3, :3]
-        is_rigid = np.allclose(axes.T @ axes, np.eye(3), rtol=0, atol=1e-4)
-        return self._named(_RIGID if stage == "rigid" or (stage == "affine" and is_rigid) else _PRIOR_AT[stage])
 
     def _named(self, text: str) -> str:
         return reworded(text, self._scans.preset)
@@ -363,30 +328,12 @@ class Review:
             self._draw()
 
     def _show(self) -> None:
-        layers, mode, prior = self._layers, self.mode, self._prior_name
+        layers, mode = self._layers, self.mode
         set_layout(self._scene, SIDE_BY_SIDE)
         layers.set_stage(self._scans.fixed_to_moving[self.stage])
         layers.set_mode(mode)
-        # Slicer writes these names in the corner of each view.
-        fixed_name, moving_name = self._scans.fixed.node.GetName(), self._scans.moving.node.GetName()
-        layers.fixed.SetName(f"{self._named(_CURRENT)}: {fixed_name}")
-        layers.original.SetName(f"{self._named(_PRIOR)}: {moving_name}")
-        layers.staged.SetName(f"{prior}: {moving_name}")
-        layers.matched.SetName(f"{prior}: {moving_name}")
-        layers.difference.SetName(_("Minus {prior}").format(prior=prior))
-        layers.volume_change.SetName(_("Jacobian of {prior}").format(prior=prior))
-        layers.doubt.SetName(_("Doubt"))
-        over = partial(Blend, layers.fixed, label=layers.marks)
-        blends = {
-            "fade": over(layers.staged, opacity=self.fade),
-            "flicker": over(layers.staged, opacity=0.0),
-            "checkerboard": over(layers.matched),
-            "fusion": over(layers.matched, added=True),
-            "subtraction": over(layers.difference),
-            "jacobian": over(layers.volume_change, added=True),
-            "doubt": over(layers.doubt if self._scans.doubt else None, added=True),
-        }
-        self._left.show(blends.get(mode, Blend(layers.fixed)))
+        captions.name_layers(layers, self._scans, self.stage)
+        self._left.show(layers.blend(mode, self.fade))
         self._right.show(Blend(layers.original if self._right_is_original else layers.staged))
         layers.annotate(mode, self._state.outline)
         self._overlays.show(self._right_shows)
