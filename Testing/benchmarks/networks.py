@@ -1,4 +1,4 @@
-"""The breast networks, on simulated deformation.
+"""The networks, on simulated deformation. `guidedmorph evaluate` scores the prostate's, which only `full` takes.
 
 python -m Testing.benchmarks.networks learn FOLDER [ARCHITECTURE...]   train at `small`, score on other patients
 python -m Testing.benchmarks.networks full [ARCHITECTURE...]           one step and one inference at `paper`
@@ -28,13 +28,14 @@ from guidedmorph.settings import Settings
 from guidedmorph.training.api import task_for, train
 from guidedmorph.training.generating import generate
 from guidedmorph.training.recipe import read_recipe
-from guidedmorph.training.synthetic import breast
+from guidedmorph.training.synthetic import breast, prostate
 
 ARCHITECTURES = {
     "voxelmorph": ("breast", {}),
     "transmorph": ("breast", {"architecture.backbone": "transmorph"}),
     "vnet": ("breast-segmentation", {}),
 }
+FULL_ARCHITECTURES = ARCHITECTURES | {"prostate": ("prostate", {})}
 UNSEEN = range(10**6, 10**6 + 12)
 
 
@@ -80,7 +81,7 @@ def _peak_gb():
 
 
 def _task(name):
-    purpose, changes = ARCHITECTURES[name]
+    purpose, changes = FULL_ARCHITECTURES[name]
     return task_for(read_recipe(purpose, "paper", changes=changes))
 
 
@@ -105,7 +106,10 @@ def _inference(name, columns):
     if name == "vnet":
         segmented(model, Scan(columns["fixed"], CPU), CPU)
         return f"a scan takes {perf_counter() - began:.1f} s and {_peak_gb():.1f} GB"
-    solve(Pair(columns["fixed"], columns["moving"], model=model), Settings(refine=False), Steps())
+    settings = Settings("prostate" if name == "prostate" else "breast-visits", refine=False)
+    solve(Pair(columns["fixed"], columns["moving"], model=model), settings, Steps())
+    if name == "prostate":
+        return f"from scans to transforms {perf_counter() - began:.1f} s and {_peak_gb():.1f} GB"
     whole_s, images = perf_counter() - began, torch.rand(2, 1, 2, *recipe.preprocessing["shape"])
     began = perf_counter()
     network(*images)
@@ -114,8 +118,8 @@ def _inference(name, columns):
 
 
 def full(names, measures=(_step, _inference)):
-    columns = breast.pair(0, "paper")
     for name in names:
+        columns = (prostate if name == "prostate" else breast).pair(0, "paper")
         for measure in measures:
             with ProcessPoolExecutor(1, get_context("spawn")) as alone:  # so that each has its own peak
                 print(f"{name}: {alone.submit(measure, name, columns).result()}", flush=True)
@@ -126,6 +130,6 @@ if __name__ == "__main__":
         case ["learn", folder, *names]:
             learn(Path(folder), names or ARCHITECTURES)
         case ["full", *names]:
-            full(names or ARCHITECTURES)
+            full(names or FULL_ARCHITECTURES)
         case _:
             sys.exit(__doc__)
