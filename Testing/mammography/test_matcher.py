@@ -1,0 +1,96 @@
+"""The object-level method: its parts against known answers, and its learning on the surrogate letters."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import guidedmorph
+from guidedmorph import InputError
+from guidedmorph.io.manifest import read_manifest
+from guidedmorph.mammogram_phantom import mammogram_pair
+from guidedmorph.mammography.breast import find_breast
+from guidedmorph.mammography.reading import channels, read
+from guidedmorph.networks.matcher import Detector
+from guidedmorph.training.api import task_for
+from guidedmorph.training.evaluation.matching import MatcherProtocol
+from guidedmorph.training.evaluation.protocol import Entrants
+from guidedmorph.training.pretrained import pretrained_weights
+from guidedmorph.training.recipe import read_recipe
+
+TINY = {
+    "architecture.channels": 8,
+    "architecture.blocks": 1,
+    "architecture.enlargement": 1.0,
+    "preprocessing.images": "letters",
+    "training.pretrained": "",
+    "training.bfloat16": False,
+    "training.crop_rows": 64,
+    "training.rate": 1e-2,
+    "training.batch": 4,
+}
+
+
+class Brightest(torch.nn.Module):
+    """Every pixel votes for itself, by its brightness."""
+
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.tensor(0.3))
+
+    def forward(self, pictures):
+        y, x = torch.ones_like(pictures[0, 0]).nonzero().T.float().unflatten(1, pictures.shape[2:])
+        return torch.stack(torch.broadcast_tensors(self.gain * pictures[:, 0], x, y, x * 0 + 2), 1), pictures
+
+
+def test_votes_are_read_to_a_fraction_of_a_pixel_either_way_up():
+    y, x = np.indices((256, 256))
+    image = (x < 100) * (0.3 + 0.1 * np.exp(-((x - 80.3) ** 2 + (y - 61.6) ** 2) / 30))
+    reading = read(Brightest(), image.astype(np.float32))
+    assert reading.regions_xy[0] == pytest.approx((80.3, 61.6), abs=0.3)
+
+
+def test_a_skin_marker_is_hidden_from_the_detector():
+    image = find_breast(mammogram_pair(256).cc, "cc").image
+    marked = image.copy()
+    marked[120:122, 40:42] = 1
+    plain, hidden = channels(torch.tensor(np.stack([image, marked])))
+    assert marked[120, 40] - image[120, 40] > 0.2
+    assert (plain - hidden)[0].abs().max() < 0.2 * (marked - image).max() / image[image > 0].std()
+
+
+def test_a_window_keeps_its_mass_under_any_augmentation():
+    y, x = np.indices((256, 256))
+    image = ((x < 110) * (0.3 + 0.5 * np.exp(-((x - 30) ** 2 + (y - 200) ** 2) / 50))).astype(np.float32)
+    sample = {"cc": image, "mlo": image} | {f"{kind}_masses": np.array([[30.0, 200, 7]]) for kind in ("cc", "mlo")}
+    task = task_for(read_recipe("mammography"))
+    for seed in range(8):
+        window = task.augment(sample, np.random.default_rng(seed))
+        bright = np.argwhere(window["pictures"][0, 0] > 0.8 * window["pictures"][0, 0].max())
+        assert np.median(bright, 0)[::-1] == pytest.approx(window["masses"][0, 0, :2], abs=1.5)
+
+
+def test_it_learns_to_match_letters_that_it_never_saw(tmp_path):
+    seen, unseen = (
+        guidedmorph.generate(purpose="mammography", pairs=pairs, seed=seed, out=tmp_path / str(seed))
+        for seed, pairs in ((1, 30), (2, 8))
+    )
+    model = guidedmorph.train(seen, out=tmp_path / "run", purpose="mammography", steps=120, changes=TINY)
+    protocol = MatcherProtocol(Entrants({"tiny": model}))
+    outcomes = [protocol.outcomes(row) for row in read_manifest(unseen)]
+
+    def mean(method, measure):
+        return np.mean([outcome[method].values[measure] for outcome in outcomes])
+
+    assert mean("tiny", "first_found") > 85 > 50 > mean("tiny, detector alone", "first_found")
+    assert mean("tiny", "pairs_rejected") > 90
+    assert mean("tiny", "normal_declined") > 70
+
+
+def test_pretrained_weights_are_taken_by_name_or_refused(tmp_path):
+    detector, path = Detector(8, 1, 1.0), str(tmp_path / "weights.safetensors")
+    save_file({"conv1.weight": torch.ones(8, 3, 7, 7), "fc.bias": torch.zeros(9)}, path)
+    pretrained_weights(path, detector)
+    assert (detector.conv1.weight == 1).all()
+    with pytest.raises(InputError, match="do not fit"):
+        pretrained_weights(path, Detector(4, 1, 1.0))
