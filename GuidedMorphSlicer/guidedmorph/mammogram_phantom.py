@@ -86,7 +86,7 @@ def _view(kind: str, mass_mm: tuple[float, float], rows: int, random: np.random.
         tissue += 0.16 * (1 + np.tanh((behind - _LENGTH_MM) / 1.2)) / 2 + 0.003 * np.maximum(behind - _LENGTH_MM, 0)
     radius = np.hypot(behind - mass_mm[0], (across - mass_mm[1]) / 1.1) + 0.5 * noise(2)
     tissue += 0.2 * (1 - np.tanh((radius - 6.5) / 1.6)) / 2
-    image = np.where(inside, 0.06 + thickness * tissue + 0.05 * nipple + 0.003 * noise(0.3), 0)
+    image = np.where(inside, 0.06 + thickness * tissue + 0.003 * noise(0.3), 0)
 
     size = (round(rows * _FILM_MM[0] / _FILM_MM[1]), rows)
     resized = np.asarray(Image.fromarray(image.astype(np.float32)).resize(size, Image.Resampling.BILINEAR))

@@ -29,7 +29,8 @@ from guidedmorph.settings import Settings
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
-    from guidedmorph.mammography.matcher import Candidate, Matcher, Reading
+    from guidedmorph.mammography.matcher import Candidate, Matcher
+    from guidedmorph.mammography.reading import Reading
 
 ViewSource: TypeAlias = "FilePath | sitk.Image | Array | View"
 Answer = dict[str, Any]
@@ -147,14 +148,13 @@ class Mammograms:
         """The band, and the candidates in the other view, best first. They are listed even if none convinces."""
         band = self.band(at, from_view)
         to_view = OTHER[from_view]
-        from guidedmorph.mammography.matcher import is_convincing
+        at_xy = self._inside(from_view, at)
+        found = self._loaded().candidates(*self._read(from_view), at_xy, *self._read(to_view), from_view == "cc")
+        from guidedmorph.mammography.matcher import is_convincing  # after every refusal, since it loads torch
 
-        found = self._loaded().candidates(
-            *self._read(from_view), self._inside(from_view, at), *self._read(to_view), from_view == "cc"
-        )
         candidates = [self._described(to_view, candidate) for candidate in found]
         for candidate, original in zip(candidates, found, strict=True):
-            points = {from_view: self._inside(from_view, at), to_view: original.xy}
+            points = {from_view: at_xy, to_view: original.xy}
             candidate["location"] = self._location(points["cc"], points["mlo"])
         convincing = bool(found) and bool(is_convincing(found))
         return {
@@ -220,7 +220,8 @@ class Mammograms:
         at_xy = breast.from_file((x, y))
         if np.linalg.norm(np.argwhere(breast.mask)[:, ::-1] - at_xy, axis=1).min() > _SKIN_MARGIN_PX:
             raise InputError(
-                f"The point lies outside the breast in the {view.upper()} view; choose one inside, or correct the outline."
+                f"The point lies outside the breast in the {view.upper()} view; "
+                "choose one inside, or correct the outline."
             )
         return at_xy.clip(0, len(breast.mask) - 1)
 

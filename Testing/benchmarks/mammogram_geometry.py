@@ -1,6 +1,6 @@
 """Measure the nipple, the band and the checks of a pair on real mammograms.
 
-    python Testing/benchmarks/mammogram_geometry.py PAIRS.csv IMAGES [--copies N] [--time]
+    python -m Testing.benchmarks.mammogram_geometry PAIRS.csv IMAGES [--copies N] [--time]
 
 PAIRS.csv has the columns pair, patient_id, cc_x, cc_y, mlo_x and mlo_y, and IMAGES holds PAIR_CC.png and PAIR_MLO.png.
 The constants were chosen on the patients with even numbers.

@@ -41,13 +41,17 @@ def parser() -> argparse.ArgumentParser:
         # An abbreviation that works today would break when a similar option is added.
         return commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
 
-    demo = command("demo", "register a made-up breast or prostate, and draw the result")
-    demo.add_argument("--preset", choices=("breast", "prostate"), default="breast", help="default: %(default)s")
+    demo = command("demo", "register or match made-up scans, and draw the result")
+    demo.add_argument(
+        "--preset", choices=("breast", "prostate", "mammography"), default="breast", help="default: %(default)s"
+    )
     demo.add_argument("--out", metavar="DIR", default="guidedmorph-demo", help="default: %(default)s")
     _add_register_options(command("register", "align each moving scan with the fixed scan"))
     _add_apply_options(command("apply", "carry a volume, segmentation or point list from moving to fixed"))
     _add_outline_options(command("outline", "propose a prostate's outline from six to eight clicks on its edge"))
     _add_decisions(command)
+    _add_match_options(command("match", "find a finding of one mammogram in the other view, or list likely pairs"))
+    _add_warp_options(command("warp", "warp an MLO mammogram onto its CC, for research; to find a lesion, use match"))
     _add_generate_options(command("generate", "make up pairs with known deformations, to try training without data"))
     add_training_options(command("train", "train a network on the pairs that a manifest lists"))
     _add_evaluate_options(command("evaluate", "compare methods and models on a manifest's test patients"))
@@ -120,6 +124,16 @@ def _add_register_options(command: argparse.ArgumentParser) -> None:
     add("--point-space", choices=("ras", "lps"), type=str.lower, help="for point files and models that do not say")
 
 
+def _add_warp_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("cc", metavar="CC", help="the view that stays: DICOM, PNG or TIFF")
+    add("mlo", metavar="MLO", help="the view that is warped")
+    add("--out", metavar="DIR", required=True, help="receives both views, the warped MLO, the transform and a report")
+    add("--model", metavar="FILE", help="what train wrote for mammography-dense; default: the shipped model")
+    add("--refine", action="store_true", help="go on optimising on this pair; the views look more alike, no more")
+    add("--device", help=_DEVICE_HELP)
+
+
 def _add_generate_options(command: argparse.ArgumentParser) -> None:
     add = command.add_argument
     add("--out", metavar="DIR", required=True, help="receives manifest.csv, and a folder for each pair")
@@ -177,6 +191,38 @@ def _add_apply_options(command: argparse.ArgumentParser) -> None:
     add("--kind", choices=("auto", "scan", "labels"), default="auto", help="a scan's values are blended, labels' never")
     add("--point-space", choices=("ras", "lps"), type=str.lower, help="for a point file that does not say")
     add("--device", help=_DEVICE_HELP)
+
+
+def _point(text: str) -> tuple[float, float]:
+    try:
+        column, row = map(float, text.split(","))
+    except ValueError:
+        raise argparse.ArgumentTypeError("give a column and a row, such as 120,340") from None
+    return column, row
+
+
+def _add_match_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("cc", metavar="CC", help="the craniocaudal view: DICOM, PNG or TIFF")
+    add("mlo", metavar="MLO", help="the mediolateral oblique view of the same breast")
+    add("--at", metavar="X,Y", type=_point, help="the finding's column and row in the file, counted from 0")
+    add(
+        "--from", dest="from_view", choices=("cc", "mlo"), type=str.lower, default="cc", help="--at's view; default: cc"
+    )
+    add("--json", dest="as_json", action="store_true", help="print the whole answer as JSON")
+    add("--picture", metavar="FILE", help="a .png or .jpg of both views, with the band and the candidates")
+    add("--model", metavar="FILE", help="what train wrote, in place of the shipped matcher")
+    add("--device", default="auto", help=_DEVICE_HELP)
+
+    add = command.add_argument_group("for the quadrant and clock position, where no DICOM tag says").add_argument
+    add("--side", choices=("left", "right"), type=str.lower, help="which breast it is")
+    add("--cc-top", choices=("lateral", "medial"), type=str.lower, help="what lies at the CC's first row")
+    add("--angle", dest="angle_deg", metavar="DEG", type=float, help="of the MLO's beam from the vertical; default: 45")
+
+    add = command.add_argument_group("to correct the geometry").add_argument
+    add("--cc-nipple", metavar="X,Y", type=_point, help="the nipple in the CC")
+    add("--mlo-nipple", metavar="X,Y", type=_point, help="the nipple in the MLO")
+    add("--pectoral-line", metavar="X,Y", type=_point, nargs=2, help="two points on the muscle's edge in the MLO")
 
 
 def _add_outline_options(command: argparse.ArgumentParser) -> None:

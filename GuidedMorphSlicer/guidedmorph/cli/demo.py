@@ -14,11 +14,11 @@ from guidedmorph.carrying import Item, write_item
 from guidedmorph.cli import console
 from guidedmorph.cli.outcome import conclude
 from guidedmorph.io import folder
-from guidedmorph.io.files import replacing
+from guidedmorph.io.files import check_writable, replacing
 from guidedmorph.result import Result
 
 INPUTS = "demo-inputs"
-PICTURES = {"breast": "demo-before-after.png", "prostate": "demo-targets.png"}
+PICTURES = {"breast": "demo-before-after.png", "prostate": "demo-targets.png", "mammography": "demo-match.png"}
 
 Draw = Callable[[Path, Result], None]
 Files = dict[str, tuple[str, Item]]  # for each argument of `register`, a file's name and what it holds
@@ -26,6 +26,8 @@ Files = dict[str, tuple[str, Item]]  # for each argument of `register`, a file's
 
 def run(out: str, preset: str) -> int:
     place = Path(out)
+    if preset == "mammography":
+        return _mammography(place)
     folder.check_output_folder(place, folder.ALWAYS_WRITTEN, inputs=(), needed_bytes=0)
     files, draw = _prostate() if preset == "prostate" else _breast()
     options: dict[str, Any] = {"preset": preset} if preset == "prostate" else {}
@@ -39,9 +41,33 @@ def run(out: str, preset: str) -> int:
     status = conclude(result, place)
 
     flags = [word for name, path in options.items() for word in (f"--{name.replace('_', '-')}", path)]
+    _say_how_to_repeat(place / PICTURES[preset], ["register", fixed, moving, *flags])
+    return status
+
+
+def _say_how_to_repeat(picture: Path, arguments: list[str]) -> None:
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
-    command = join([*_program(), "register", fixed, moving, *flags])
-    console.say(f"Picture: {place / PICTURES[preset]}\nTo repeat it:\n{command}")
+    console.say(f"Picture: {picture}\nTo repeat it:\n{join([*_program(), *arguments])}")
+
+
+def _mammography(place: Path) -> int:
+    from PIL import Image
+
+    from guidedmorph.cli import match
+    from guidedmorph.mammogram_phantom import mammogram_pair
+
+    check_writable(place / INPUTS, "output folder")
+    console.note("Making a CC and an MLO of a phantom, and clicking on its mass in the CC")
+    phantom = mammogram_pair()
+    cc, mlo, picture = place / INPUTS / "cc.png", place / INPUTS / "mlo.png", place / PICTURES["mammography"]
+    for path, pixels in ((cc, phantom.cc), (mlo, phantom.mlo)):
+        with replacing(path) as scratch:
+            Image.fromarray(pixels << 4).save(scratch)
+    x, y = map(round, phantom.cc_mass_xy)
+    status = match.run(str(cc), str(mlo), (x, y), picture=str(picture), side="left", cc_top="lateral")
+    console.say("The mass was drawn at {:.0f},{:.0f} in the MLO.".format(*phantom.mlo_mass_xy))
+    flags = ["--at", f"{x},{y}", "--side", "left", "--cc-top", "lateral", "--picture", str(picture)]
+    _say_how_to_repeat(picture, ["match", str(cc), str(mlo), *flags])
     return status
 
 

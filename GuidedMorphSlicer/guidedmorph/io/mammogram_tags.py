@@ -88,6 +88,8 @@ def _spacing(tags: Dataset) -> dict[str, Any]:
 def _pair(tags: Dataset, name: str) -> tuple[float, float] | None:
     """DICOM gives the distance between rows first; this gives the distance between columns first."""
     values = _numbers(tags, name)
+    if values == [1, 1]:  # what converters write when they know nothing; no mammogram is that coarse
+        return None
     return (values[1], values[0]) if len(values) == 2 and all(0 < value < math.inf for value in values) else None
 
 

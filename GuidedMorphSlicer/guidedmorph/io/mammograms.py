@@ -6,10 +6,11 @@ import os
 import struct
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from PIL import Image, UnidentifiedImageError
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
@@ -91,7 +92,7 @@ def _reading(what: str) -> Iterator[None]:
         AttributeError,
         LookupError,
     ):
-        raise InputError(f"The {what} is truncated or damaged; save or copy it again.") from None
+        raise InputError(f"The {what} is truncated, damaged or cannot be decoded; export it again.") from None
 
 
 def _from_file(path: FilePath, what: str) -> Described:
@@ -108,6 +109,11 @@ def _from_file(path: FilePath, what: str) -> Described:
         _check_size(header.GetSize(), what)
         return _from_itk(images.read_voxels(header, suffix), what)
 
+    if not is_dicom:
+        with suppress(UnidentifiedImageError, Image.DecompressionBombError), Image.open(path) as opened:
+            if opened.mode == "LA":  # grey with transparency, which ITK refuses or misreads
+                _check_size((*opened.size, getattr(opened, "n_frames", 1)), what)
+                return checked_pixels(np.asarray(opened), what), {}
     tags = _dataset(path, what) if is_dicom else None
     reader = sitk.ImageFileReader()
     reader.SetImageIO("GDCMImageIO" if is_dicom else picture)
@@ -139,8 +145,9 @@ def _from_itk(image: sitk.Image, what: str) -> Described:
             check_mammogram(tags, what)
             return displayed(values, tags), described(tags)
     spacing = tuple(step for step, length in zip(image.GetSpacing(), image.GetSize(), strict=True) if length > 1)
-    is_tiff = image.HasMetaDataKey("PhotometricInterpretation")
-    if is_tiff or spacing == (1, 1):  # ITK's default, when a file gives none
+    # ITK takes a TIFF's dots per inch as its spacing. Only a picture leaves these keys and no others.
+    is_picture = set(image.GetMetaDataKeys()) == {"ITK_original_direction", "ITK_original_spacing"}
+    if is_picture or spacing == (1, 1):  # ITK's default, when a file gives none
         return values, {}
     return values, {"spacing_mm": spacing, "spacing_plane": "unstated"}
 

@@ -28,7 +28,7 @@ def depth_px(breast: Breast, points_xy: ArrayLike) -> Array:
 
 
 def scale_between(source: Breast, other: Breast, films: float | None = None) -> float:
-    """Pixels of `other` for each pixel of `source`. `films` is that by the spacings; else the films are equally tall."""
+    """Pixels of `other` for each pixel of `source`. `films` is that by their spacings, where known."""
     lengths = other.nipple_line_px / source.nipple_line_px
     stretch = (films or other.film_height_px / source.film_height_px) / lengths
     return lengths * float(np.clip(stretch, 1 / _MOST_STRETCH, _MOST_STRETCH)) ** (1 - _OWN_LENGTHS)

@@ -13,7 +13,7 @@ from guidedmorph.mammography.nipple import find_nipple
 from guidedmorph.mammography.view import Corrections, Kind, View
 
 _SHORTEST_LINE_PX = 5
-_UPSIDE_DOWN_LOG_ODDS = 3.5
+_PLAIN_EDGE = 3.3  # a muscle this plain in the lower corner alone shows that an MLO is upside down
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +48,13 @@ def find_breast(view: View | Array, kind: Kind, corrections: Corrections | None 
     corrections = corrections or Corrections()
     view = view if isinstance(view, View) else View(view)
     picture = canonical(view, kind, corrections)
-    if kind == "mlo" and view.top is None and mlo_log_odds(picture) < 0:
+    if kind == "mlo" and view.top is None and (edge := find_muscle(picture)[1]) < _PLAIN_EDGE:
         turned = canonical(replace(view, top="inferior"), kind, corrections)
-        picture = turned if mlo_log_odds(turned) > _UPSIDE_DOWN_LOG_ODDS else picture
+        if (
+            find_muscle(turned)[1] > max(_PLAIN_EDGE, edge + 1.5)
+            and mlo_log_odds(turned) > max(mlo_log_odds(picture), 0) + 3
+        ):
+            picture = turned
     return with_landmarks(picture, kind, corrections)
 
 
@@ -63,6 +67,8 @@ def with_landmarks(picture: Canonical, kind: Kind, corrections: Corrections) -> 
     nipple = (
         find_nipple(picture.mask, kind) if corrections.nipple_xy is None else picture.from_file(corrections.nipple_xy)
     )
+    if corrections.pectoral_line_xy is None and nipple[0] - _foot(nipple, pectoral)[0] < nipple[0] / 4:
+        pectoral = CHEST_WALL_XY  # what was found is no muscle
     if np.linalg.norm(pectoral[1] - pectoral[0]) < _SHORTEST_LINE_PX:
         raise InputError(f"The two points of the {kind.upper()} view's pectoral line coincide; move them apart.")
     if corrections.nipple_line_end_xy is None:

@@ -13,6 +13,7 @@ from guidedmorph.mammography.view import Corrections, Kind, Side, View
 
 SIZE = 256
 _BRIGHT = 0.85  # what the breast's 99.5th percentile becomes, as in the median training film
+_LEAST_BACKGROUND = 0.08  # of the image; a crop has less
 _LEAST_BASE = 0.6  # of the breast's height, at the chest wall; real films have 0.85 or more
 _THINNEST_PX = 7  # anything thinner is a film's edge or a label's stroke
 
@@ -118,11 +119,14 @@ def _background(small: Array) -> tuple[float, int, float]:
     flat = small[::2, ::2][roughness <= max(np.percentile(roughness, 10) * 2, 0.01 * span)]
     dark, light = flat[flat <= low + 0.25 * span], flat[flat >= high - 0.25 * span]
     sign, plain = (1, dark) if len(dark) >= len(light) else (-1, light)
-    if len(plain) < 0.02 * roughness.size:
-        return float(low), 1, -np.inf
-    level = float(np.median(plain))
+    level = float(np.median(plain)) if len(plain) else np.inf
     above = sign * (plain - level)
-    return level, sign, float(0.0197 * span + 1.5 * np.percentile(above[above <= 0.1 * span], 95))
+    share = np.count_nonzero(np.abs(above) <= 0.05 * span) / roughness.size
+    if share >= _LEAST_BACKGROUND:
+        floor = float(0.0197 * span + 1.5 * np.percentile(above[above <= 0.1 * span], 95))
+        if share > 0.55 * np.mean(sign * (small - level) <= floor):  # otherwise it is a slope of tissue
+            return level, sign, floor
+    return float(low), 1, -np.inf
 
 
 def _without_frame(small: Array) -> Array:

@@ -26,7 +26,9 @@ def find_muscle(picture: Canonical) -> tuple[Array, float]:
     columns = _TOPS[:, None] - np.rint(_SLOPES[:, None, None] * _ROWS).astype(int)
     sums = fall[np.arange(len(_ROWS)), columns.clip(0)].sum(-1)
     scores = ndimage.gaussian_filter(sums / np.sqrt((columns >= 4).sum(-1) + 10), 0.7)
-    slope, top = np.unravel_index((scores - _UNUSUAL).argmax(), scores.shape)
+    # Level with the nipple, an edge in the front half is the gland's.
+    is_far = _TOPS - _SLOPES[:, None] * 170 > picture.mask.sum(1).max() / 2
+    slope, top = np.unravel_index((scores - _UNUSUAL - 9 * is_far).argmax(), scores.shape)
     bottom = min(_TOPS[top] / _SLOPES[slope], SIZE - 1)
     return np.array([[_TOPS[top], 0], [_TOPS[top] - bottom * _SLOPES[slope], bottom]]), float(scores.max())
 
