@@ -222,14 +222,23 @@ def test_a_model_knows_whom_it_saw_under_any_name_and_stores_no_name(tmp_path):
     model = trained(manifest, tmp_path / "run")
     expected = [row["split"] != "test" for row in table(tmp_path / "run/split.csv")]
     assert sum(expected) == 8
-    assert seen_rows(model, read_manifest(manifest)) == expected
+    assert seen_rows([model], read_manifest(manifest)) == expected
     for number in range(1, 10, 2):  # a scan that it never saw, of each patient
         sitk.WriteImage(sitk.ReadImage(tmp_path / f"Doe-{number}.nrrd") + 1, tmp_path / f"Doe-{number}.nrrd")
-    assert seen_rows(model, read_manifest(manifest)[1::2]) == expected[1::2]
+    assert not any(seen_rows([model], read_manifest(manifest)[1::2]))
     manifest.write_text(manifest.read_text().replace("Doe ", "Roe "))
-    assert seen_rows(model, read_manifest(manifest)) == expected
+    assert seen_rows([model], read_manifest(manifest)) == expected
     for path in (path for path in (tmp_path / "run").rglob("*") if path.is_file()):
         assert not any(name in path.read_bytes().lower() for name in (b"doe-", b"doe "))
+
+
+def test_a_model_file_is_the_same_whatever_the_patients_are_called(tmp_path):
+    header, *lines = write_scans(tmp_path, patients=3).read_text().splitlines()
+    lines = [f"{line},{part}" for line, part in zip(lines, ("train", "validation", "test"), strict=True)]
+    for name in ("Doe", "Roe"):
+        (tmp_path / f"{name}.csv").write_text("\n".join([f"{header},split", *lines]).replace("Doe ", f"{name} "))
+        trained(tmp_path / f"{name}.csv", tmp_path / name, TinyTask(steps=1))
+    assert (tmp_path / "Doe/model.safetensors").read_bytes() == (tmp_path / "Roe/model.safetensors").read_bytes()
 
 
 def test_memory_does_not_grow_with_the_number_of_pairs(tmp_path):

@@ -123,7 +123,7 @@ def test_in_a_study_the_model_fits_the_visits_and_its_own_answer_is_kept(a_small
     prior = guidedmorph.Visit([a_small_pair.moving])
     options = {"model": STORED / "breast-v1.safetensors", "refine": False}
     result = guidedmorph.register_study(a_small_pair.fixed, prior, **options).priors[0].result
-    assert result.report["models"][0]["checksum"].startswith("b5c82c080310")
+    assert result.report["models"][0]["checksum"].startswith("bd115ff8f424")
     assert np.array_equal(result.raw.affine_ras, result.registration.forward.affine_ras)
     assert result.raw.field is not None
 

@@ -16,4 +16,4 @@ class Model:
     weights: dict[str, Array]
     validation: dict[str, Any] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)  # how it was trained; inference reads none of it
-    seen: dict[str, Any] = field(default_factory=dict)  # salted hashes of the patients and scans that it learned from
+    seen: dict[str, Any] = field(default_factory=dict)  # digests of the scans that it learned from

@@ -124,7 +124,7 @@ def _blank_model(recipe: Recipe, used: dict[str, list[Prepared]], patients: dict
     settings = asdict(recipe)
     del settings["training"]["save_seconds"]
     scans = [scan for sample in used["train"] + used["validation"] for scan in sample.scans]
-    seen = remembered(patients["train"] | patients["validation"], scans)
+    seen = remembered(scans)
     inputs = [[sample.inputs for sample in used[part]] for part in ("train", "validation")]
     training = {
         "run": digest_of([settings, inputs, seen])[:12],

@@ -1,4 +1,4 @@
-"""Recognising a patient or a scan that a model has seen, without storing who it is."""
+"""Recognising a scan that a model has seen, without storing whose it is."""
 
 import hashlib
 from collections.abc import Collection, Sequence
@@ -16,7 +16,6 @@ from guidedmorph.io.mammograms import read_mammogram
 from guidedmorph.io.manifest import SCANS, Row
 from guidedmorph.networks.model import Model
 
-_ROUNDS = 20_000  # hospital numbers are few enough to try one by one, so each try is made slow
 _HASH_BYTES = 12
 
 
@@ -69,32 +68,29 @@ def check_one_owner(rows: Sequence[Row], scans: Sequence[Sequence[str]]) -> None
                 )
 
 
-def remembered(patients: Collection[str], scans: Collection[str]) -> dict[str, Any]:
-    """For `Model.seen`. The salt comes from the scans, so that a run can be repeated to the last byte."""
+def remembered(scans: Collection[str]) -> dict[str, Any]:
+    """For `Model.seen`. It takes no patient's id, since ids are few enough to guess against any hash.
+
+    The salt keeps two models from being compared. It comes from the scans, so that a run repeats to the last byte.
+    """
     salt = hashlib.sha256("".join(sorted(set(scans))).encode()).hexdigest()[:32]
-    return {
-        "salt": salt,
-        "patients": sorted(_hashed(patient, salt, _ROUNDS) for patient in set(patients)),
-        "scans": sorted(_hashed(scan, salt, 1) for scan in set(scans)),
-    }
+    return {"salt": salt, "scans": sorted(_salted(scan, salt) for scan in set(scans))}
 
 
-def seen_rows(model: Model, rows: Sequence[Row]) -> list[bool]:
-    """Whether each row's patient served to train or validate the model, known by name or by any of their scans."""
-    if not model.seen:
-        return [False] * len(rows)
-    salt, patients, scans = model.seen["salt"], set(model.seen["patients"]), set(model.seen["scans"])
-    known = {patient for patient in {row.patient for row in rows} if _hashed(patient, salt, _ROUNDS) in patients}
-    nameless = set()
-    for row in rows:
+def seen_rows(models: Collection[Model], rows: Sequence[Row]) -> list[bool]:
+    """Whether any scan that the rows give to each row's patient served to train or validate one of the models."""
+    records = [(model.seen["salt"], set(model.seen["scans"])) for model in models if model.seen]
+    known: set[str | int] = set()
+    for row in rows if records else ():
+        if (owner := row.patient or row.number) in known:
+            continue
         try:
-            if row.patient not in known and any(_hashed(scan, salt, 1) in scans for scan in scan_digests(row)):
-                known |= {row.patient} - {""}
-                nameless.add(row.number)
+            if any(_salted(scan, salt) in scans for scan in scan_digests(row) for salt, scans in records):
+                known.add(owner)
         except InputError as error:
             raise row.refusal(error) from None
-    return [row.patient in known or row.number in nameless for row in rows]
+    return [(row.patient or row.number) in known for row in rows]
 
 
-def _hashed(text: str, salt: str, rounds: int) -> str:
-    return hashlib.pbkdf2_hmac("sha256", text.encode(), salt.encode(), rounds, _HASH_BYTES).hex()
+def _salted(scan: str, salt: str) -> str:
+    return hashlib.pbkdf2_hmac("sha256", scan.encode(), salt.encode(), 1, _HASH_BYTES).hex()

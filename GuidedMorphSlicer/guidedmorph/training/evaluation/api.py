@@ -53,15 +53,14 @@ def evaluate(
     purposes = _purposes(rows, list(models.values()), purpose)
     if out is not None:
         check_folder(Path(out), [manifest, *(each for each in sources if isinstance(each, str | os.PathLike))])
-    seen = [seen_rows(each, rows) for each in models.values()]
-    unseen = [row for index, row in enumerate(rows) if not any(flags[index] for flags in seen)]
+    unseen = [row for row, is_seen in zip(rows, seen_rows(models.values(), rows), strict=True) if not is_seen]
     if not unseen:
         raise InputError("Every patient of the manifest served to train or validate a model; add other patients.")
     scoring = Scoring(purposes, on_progress)
     if left_out := len(rows) - len(unseen):
         scoring.notes.append(f"Left out, since their patients served to train or validate a model: {left_out} pairs.")
     if not all(each.seen for each in models.values()):
-        scoring.notes.append("A model does not record its training patients, so make sure that none is among these.")
+        scoring.notes.append("A model does not record its training scans, so make sure that none is among these.")
     scoring.add(unseen, Entrants(models, device, guided))
     return scoring.finish(out)
 
