@@ -185,6 +185,7 @@ def _read_pair(
             initial_ras=initial_ras,
             drive_points=driving_points,
             previous=earlier.registration.forward if earlier else None,
+            unrefined_previous=True if earlier and earlier.is_unrefined else None,
             model=model,
             segmenter=segmenter,
             **read_masks,

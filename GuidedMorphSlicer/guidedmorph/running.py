@@ -61,6 +61,7 @@ def run(job: Job, steps: Steps) -> Result:
             doubt=solution.doubt,
             current=job.current,
             prior=job.prior,
+            is_unrefined=solution.is_unrefined,
             device=device,
             **more,
         )

@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 import guidedmorph
 from guidedmorph import InputError, Model, read_model
 from guidedmorph.cli.main import main
+from guidedmorph.geometry.points import Points
 from guidedmorph.io import model_file
 from guidedmorph.io.manifest import read_manifest
 from guidedmorph.io.model_file import write_model
@@ -126,6 +127,16 @@ def test_in_a_study_the_model_fits_the_visits_and_its_own_answer_is_kept(a_small
     assert result.report["models"][0]["checksum"].startswith("bd115ff8f424")
     assert np.array_equal(result.raw.affine_ras, result.registration.forward.affine_ras)
     assert result.raw.field is not None
+
+
+def test_an_unrefined_breast_result_is_never_good_even_once_it_is_corrected(a_small_pair, tmp_path):
+    scans, model = (a_small_pair.fixed, a_small_pair.moving), STORED / "breast-v1.safetensors"
+    pairs = [Points(points.ras[:1]) for points in (a_small_pair.fixed_points, a_small_pair.moving_points)]
+    unrefined = guidedmorph.register(*scans, model=model, refine=False, out=tmp_path)
+    corrected = guidedmorph.register(*scans, previous=tmp_path, drive_points=pairs, refine=True)
+    for result in (unrefined, corrected):
+        assert result.verdict == "review" and "may hide a lesion's change" in " ".join(result.report["reasons"])
+    assert guidedmorph.register(*scans, model=model).verdict == "good"
 
 
 def test_a_missing_extra_names_its_install_command(a_file, monkeypatch):

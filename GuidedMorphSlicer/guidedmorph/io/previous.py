@@ -43,6 +43,7 @@ class Previous:
     driven_by: tuple[str, ...]
     scan_checksums: dict[str, int]
     fusion: Fusion | None
+    is_unrefined: bool
 
     def is_of(self, side: str, scan: Volume) -> bool:
         """Phases of one series share a grid, so the values are compared too where the result recorded them."""
@@ -89,6 +90,7 @@ def read_previous(source: PreviousSource) -> Previous:
             tuple(map(str, report.get("driven_by", ()))),
             dict(report.get("scan_checksums", {})),
             fusion,
+            bool(report.get("unrefined")),
         )
     except (AttributeError, KeyError, TypeError, ValueError):
         raise InputError("The previous result's report is damaged; copy it again, or register anew.") from None

@@ -32,6 +32,7 @@ def measure(
     doubt: Volume | None = None,
     current: Visit | None = None,
     prior: Visit | None = None,
+    is_unrefined: bool = False,
     device: torch.device = CPU,
     **more: Any,
 ) -> Figures:
@@ -61,6 +62,8 @@ def measure(
         figures["lesions"] = lesion_table(registration, current, prior)
     if drive_points:
         figures["drive_points_mm"] = driving.residuals(registration, *drive_points, doubt)
+    if is_unrefined:
+        figures["unrefined"] = True
     figures |= more
     return conclusion(figures) | figures
 

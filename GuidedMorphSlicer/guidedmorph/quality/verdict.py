@@ -40,6 +40,11 @@ _UNCHECKED = (
     "review",
     "With no outlines nothing checks the model's answer, and targets have no margin; outline the gland on both scans.",
 )
+_UNREFINED = (
+    "review",
+    "The model's answer is not refined, so it may hide a lesion's change in size; "
+    "judge lesions on the original scans, or register anew with refining.",
+)
 
 
 def judge(figures: Figures) -> tuple[str, list[str]]:
@@ -48,7 +53,7 @@ def judge(figures: Figures) -> tuple[str, list[str]]:
     if "gland" in figures or "match" in figures:
         findings = list(_gland(figures["gland"]) if "gland" in figures else _match(figures["match"]))
     findings += [*_deformation(figures), *_landmarks(figures.get("tre_mm"))]
-    findings += _lesions(figures.get("lesions", []))
+    findings += [*_lesions(figures.get("lesions", [])), *[_UNREFINED] * ("unrefined" in figures)]
     findings = sorted((found for found in findings if found[0] != "good"), key=lambda found: -VERDICTS.index(found[0]))
     return (findings[0][0] if findings else "good"), [reason for _, reason in findings]
 

@@ -28,6 +28,7 @@ class Pair:
     moving_lesions: Volume | None = None
     drive_points: tuple[Points, Points] | None = None  # fixed and moving, paired by order
     previous: Transform | None = None  # an earlier answer for these scans, to correct instead of starting anew
+    unrefined_previous: bool | None = None  # whether that answer was a network's own, which a correction mostly keeps
     model: Model | None = None  # solves the stages; `Settings.refine` says whether the optimiser follows it
     segmenter: Model | None = None  # outlines breast and dense tissue, where no masks for guidance are given
 
@@ -44,3 +45,4 @@ class Solution:
     view: Volume | None = None  # what the ultrasound shows: booleans on a grid parallel to it
     margin_mm: Volume | None = None  # the radius that holds nine errors in ten, on a coarse grid round the fixed gland
     raw: Transform | None = None  # a network's own answer, folds included
+    is_unrefined: bool = False  # a breast network's answer was kept, and so nothing has held a lesion's volume

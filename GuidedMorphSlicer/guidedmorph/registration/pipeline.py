@@ -50,15 +50,17 @@ def solve(pair: Pair, settings: Settings, steps: Steps) -> Solution:
             for_network, for_optimiser = with_segments(pair, pair.segmenter, comparison, settings)
         guidance = user_guidance(for_optimiser, comparison, settings)
     stages = learned = None
+    is_unrefined = False
     if pair.previous and settings.runs("stage1") and is_local(pair):
         stages = corrected(pair, pair.previous, comparison, guidance, settings, steps)
-        affine_ras = pair.previous.affine_ras
+        affine_ras, is_unrefined = pair.previous.affine_ras, bool(pair.unrefined_previous)
     else:
         affine_ras = fit_affine(comparison, pair, settings, steps)
         comparison.narrow(affine_ras)
         if settings.runs("stage1"):
             learned = _predicted(for_network, comparison, affine_ras, settings, steps)
             stages = _deform(pair, comparison, affine_ras, guidance, learned, settings, steps)
+            is_unrefined = bool(learned) and not settings.refine
 
     region = stages.region if stages else comparison.region(comparison.voxel_mm(FINE_MM))
     with steps("inverse") if stages else nullcontext():
@@ -76,7 +78,9 @@ def solve(pair: Pair, settings: Settings, steps: Steps) -> Solution:
             found = judge.agreement(np.eye(4), None, None, finds_changes=False)
     fitted = Volume((region.weight.values > 0.5).cpu().numpy(), region.weight.grid)
     raw = Transform(affine_ras, faded(learned, pair.fixed.grid).in_ras(), pair.fixed.grid) if learned else None
-    return Solution(registration, fitted, found.match, str(device), found.unmatched, found.doubt, raw=raw)
+    return Solution(
+        registration, fitted, found.match, str(device), found.unmatched, found.doubt, raw=raw, is_unrefined=is_unrefined
+    )
 
 
 def _predicted(pair: Pair, comparison: Comparison, affine_ras: Array, settings: Settings, steps: Steps) -> Field | None:

@@ -122,10 +122,10 @@ class VolumeProtocol(Protocol):
         solution = solve(pair, settings, Steps())
         seconds = perf_counter() - began
         # Without the landmarks, this is the verdict that a user would have seen.
-        verdict = measure(solution.registration, solution.region, solution.match)["verdict"]
+        figures = measure(solution.registration, solution.region, solution.match, is_unrefined=solution.is_unrefined)
         transform = solution.raw if method.is_raw else solution.registration.forward
         assert transform
-        return Answer(transform, seconds, verdict, solution.region)
+        return Answer(transform, seconds, figures["verdict"], solution.region)
 
     def _agreement(self, row: Row, method: Method) -> frozenset[str]:
         """A checking label map that is one of the driving files is no check either."""
