@@ -12,9 +12,7 @@ from desktop import Desktop
 import guidedmorph
 from guidedmorph.errors import InputError
 from guidedmorph.io.model_file import write_model
-from guidedmorph.networks.prostate import ProstateNetwork
 from guidedmorph.prostate_phantom import prostate_pair
-from guidedmorph.training.recipe import read_recipe
 from GuidedMorphSlicerLib import install, tasks
 from GuidedMorphSlicerLib.panel import purposes
 from GuidedMorphSlicerLib.panel.state import State
@@ -31,11 +29,7 @@ def breast_model(tmp_path):
 
 @pytest.fixture
 def gland_model(tmp_path):
-    """Untrained, so it only brings the scans' centres together."""
-    recipe, path = read_recipe("prostate"), tmp_path / "gland.safetensors"
-    weights = {name: value.numpy() for name, value in ProstateNetwork(recipe.architecture).state_dict().items()}
-    write_model(path, guidedmorph.Model("prostate", recipe.architecture, recipe.preprocessing, weights))
-    return path
+    return shutil.copy(STORED.with_name("prostate-v1.safetensors"), tmp_path / "gland.safetensors")
 
 
 def choose_model(panel, path):

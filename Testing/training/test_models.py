@@ -12,11 +12,16 @@ import guidedmorph
 from guidedmorph import InputError, Model, read_model
 from guidedmorph.cli.main import main
 from guidedmorph.geometry.points import Points
+from guidedmorph.geometry.sampling import CPU
 from guidedmorph.io import model_file
 from guidedmorph.io.manifest import read_manifest
 from guidedmorph.io.model_file import write_model
 from guidedmorph.networks.guidedmorph import GuidedMorph
 from guidedmorph.networks.loading import load_network
+from guidedmorph.prostate_phantom import prostate_pair
+from guidedmorph.quality.lesions import centre_ras
+from guidedmorph.registration.learned.segmenting import segmented
+from guidedmorph.registration.scan import Scan
 from guidedmorph.training.api import purpose_of
 from guidedmorph.training.curves import Curves
 
@@ -118,6 +123,20 @@ def test_a_stored_model_gives_the_flow_that_it_gave_when_it_was_written():
     fixed, moving = torch.tensor(np.random.RandomState(0).rand(2, 1, 2, 8, 8, 8), dtype=torch.float32)
     found = [float(flow[0, axis].mean()) for flow in network(fixed, moving) for axis in range(3)]
     assert found == pytest.approx([0.0091892, 0.0093011, 0.0088733, 0.025172, 0.02518, 0.024676], rel=1e-3)
+
+
+def test_a_stored_prostate_model_maps_points_where_it_did_when_it_was_written():
+    pair, model = prostate_pair(1, small=True), STORED / "prostate-v1.safetensors"
+    raw = guidedmorph.register(pair.fixed, pair.moving, preset="prostate", model=model, warp=False).raw
+    assert raw(pair.fixed_targets.ras) == pytest.approx(
+        np.array([[9.66, -14.47, -0.62], [-7.93, 1.67, 4.28]]), abs=0.05
+    )
+
+
+def test_a_stored_v_net_outlines_what_it_did_when_it_was_written(a_small_pair):
+    found = segmented(read_model(STORED / "breast-segmentation-v1.safetensors"), Scan(a_small_pair.fixed, CPU), CPU)
+    assert [found[tissue].values.sum() for tissue in ("breast", "dense")] == pytest.approx([4077, 58], abs=5)
+    assert centre_ras(found["breast"]) == pytest.approx([-1.31, 37.66, -0.2], abs=0.2)
 
 
 def test_in_a_study_the_model_fits_the_visits_and_its_own_answer_is_kept(a_small_pair):
