@@ -91,19 +91,19 @@ def time_files(row, load):
     Mammograms(load(row, "cc"), load(row, "mlo")).match(mass(row, "cc"))
     at, random = to_full_size(mass(row, "cc")), np.random.default_rng(0)
     views = [full_size(load(row, kind)) for kind in ("cc", "mlo")]
-    # Grain in the breast, without which a codec has too little to do.
-    views = [view - random.integers(0, 32, view.shape, np.uint16) * ((view < 4095) & (view > 32)) for view in views]
+    # Grain, in the background too, without which a codec has too little to do.
+    views = [view - random.integers(0, 32, view.shape, np.uint16) * (view > 32) for view in views]
     with tempfile.TemporaryDirectory() as folder:
         for suffix, codec in ((".dcm", ""), (".dcm", "JPEG"), (".dcm", "JPEG2000"), (".png", ""), (".tif", "")):
             paths = [str(Path(folder, f"{name}{suffix}")) for name in ("cc", "mlo")]
             for path, view in zip(paths, views, strict=True):
                 sitk.WriteImage(sitk.GetImageFromArray(view), path, bool(codec), compressor=codec)
-            started = time.perf_counter()
+            started = time.process_time()
             pair = Mammograms(*paths)
             pair.match(at)
-            first = time.perf_counter()
+            first = time.process_time()
             pair.match(at + 20)
-            print(f"{suffix} {codec}: first answer {first - started:.2f} s, next {time.perf_counter() - first:.3f} s")
+            print(f"{suffix} {codec}: first answer {first - started:.2f} s, next {time.process_time() - first:.3f} s")
 
 
 def main():
@@ -111,7 +111,7 @@ def main():
     parser.add_argument("pairs", type=Path)
     parser.add_argument("images", type=Path)
     parser.add_argument("--copies", type=int, help="instead, compare this many pairs with their full-size copies")
-    parser.add_argument("--time", action="store_true", help="instead, time full-size files")
+    parser.add_argument("--time", action="store_true", help="instead, time full-size files, in CPU seconds")
     options = parser.parse_args()
     rows = list(csv.DictReader(options.pairs.read_text().splitlines()))
 

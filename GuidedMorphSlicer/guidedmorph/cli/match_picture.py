@@ -59,7 +59,9 @@ def draw_match(path: Path, views: Mammograms, answer: Answer) -> None:
             for view, pane in panes.items():
                 pane.candidate(pair[view], LIKELY if rank == 1 else UNLIKELY, f"{rank}: {pair['score']:.2f}")
     else:
-        caption = answer["location"]["text"] if answer["location"] else answer["answer"].capitalize()
+        caption = "The band, and the candidates with their scores" if answer["convincing"] else "No convincing match"
+        if answer["location"]:
+            caption = f"With 1: {answer['location']['text']}"
         panes[answer["from"]].ring(answer["at"], 0, CLICK)
         for polygon in answer["band"]["polygons"]:
             panes[answer["to"]].line([*polygon, polygon[0]], BAND, 2)
