@@ -90,7 +90,12 @@ def test_with_a_prostate_model_the_outlines_are_optional(panel, gland_model, tmp
     assert not panel["registerButton"].isEnabled()
     choose_model(panel, gland_model)
     assert not panel["refineBox"].isChecked() and "outline" in panel["refineBox"].toolTip()
-    assert panel.register().verdict == "review" and "no outlines" in panel.text("verdictText")
+    panel.unfold()
+    panel.click("startButton")
+    assert not panel.text("geometryMessage") and panel.screen.pixels("Yellow").mean() > 20
+    result = panel.register()
+    assert result.verdict == "review" and "no outlines" in panel.text("verdictText")
+    assert "initial_ras" in result.report["driven_by"]
     assert panel["targetsTable"].rowCount() == len(pair.moving_targets.ras) and "no margin" in panel.text("targetsHint")
     panel.click("acceptButton")
     Desktop.file = tmp_path / "plan"

@@ -14,6 +14,7 @@ from test_lesions_and_correcting import cells, click_at
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.prostate_phantom import prostate_pair
 from GuidedMorphSlicerLib.panel import purposes
+from GuidedMorphSlicerLib.panel.state import State
 
 PROSTATE = purposes.PURPOSES["prostate"].label
 NEAR_MM = 4  # the solver has its own tests; a wrong direction, space or flip costs far more than this
@@ -47,6 +48,11 @@ def drawn_points(panel, view):
         for node in drawn(panel, view)
         for index, ras in enumerate(scenes.world_points(node))
     }
+
+
+def handled(scene):
+    displays = scene.GetNodesByClass("vtkMRMLTransformDisplayNode")
+    return [display.GetDisplayableNode() for display in displays if display.GetEditorVisibility()]
 
 
 def off_mm(found, true):
@@ -187,16 +193,31 @@ def test_missing_geometry_is_asked_for_and_a_flip_and_a_start_change_no_input(pa
 
     panel.click("startButton")
     start = panel.session.state.node("initial")
-    assert start.GetDisplayNode().GetEditorVisibility() and panel.screen.pixels("Yellow").mean() > 20
+    assert handled(panel.scene) and panel.screen.pixels("Yellow").mean() > 20
     turned = slicer.util.arrayFromTransformMatrix(start) @ scenes.pose((8, 0, 0), (2, 0, 0))
     panel.settle(lambda: slicer.util.updateTransformMatrixFromArray(start, turned))
     result = panel.register()
-    assert not start.GetDisplayNode().GetEditorVisibility() and "initial" in str(result.report["driven_by"])
+    assert not handled(panel.scene) and "initial" in str(result.report["driven_by"])
     assert np.array_equal(slicer.util.arrayFromVolume(result.fixed), pair.fixed.values)
     true_ras = pair.fixed_targets.ras - grid.ijk_to_ras[:3, 3] + scenes.ijk_to_ras(result.fixed)[:3, 3]
     assert off_mm(table_ras(panel), true_ras) < NEAR_MM
     assert all(np.array_equal(scenes.ijk_to_ras(node), np.eye(4)) for node in (ultrasound, outline))
     assert mri.GetParentTransformNode() is None
+
+
+def test_a_scene_saved_while_dragging_keeps_the_start_and_shows_no_handles(panel, pair, tmp_path):
+    choose_all(panel, pair)
+    panel.unfold()
+    panel.click("startButton")
+    (dragged,), start = handled(panel.scene), panel.session.state.node("initial")
+    matrix = slicer.util.arrayFromTransformMatrix(start)
+    for moved in (start, dragged):  # in the Transforms module, and by the handles
+        matrix = matrix @ scenes.pose((8, 0, 0), (2, 0, 0))
+        panel.settle(lambda: slicer.util.updateTransformMatrixFromArray(moved, matrix))  # noqa: B023
+        assert np.allclose(slicer.util.arrayFromTransformMatrix(dragged), matrix)
+    again = scenes.reopened(panel.scene, tmp_path)
+    assert not handled(again)
+    assert np.allclose(slicer.util.arrayFromTransformMatrix(State(again).node("initial")), matrix, atol=1e-3)
 
 
 def test_pairs_drive_a_rerun_and_the_decision_comes_back_from_a_saved_scene(panel, pair, tmp_path):
