@@ -95,6 +95,25 @@ def test_the_users_start_turns_the_ultrasound_for_the_network(trained, unseen):
     assert np.abs(turned.registration.forward(apply_matrix(turn, points_ras)) - first(points_ras)).max() < 0.3
 
 
+@pytest.mark.parametrize("outlines", [(), ("fixed_mask", "moving_mask")])
+def test_a_fit_that_stops_at_rigid_is_rigid_with_a_model_too(trained, unseen, outlines):
+    masks = {name: unseen[0][name] for name in outlines}
+    forward = registered(unseen[0], trained["affine"], stop_after="rigid", refine=False, **masks).registration.forward
+    assert np.linalg.svd(forward.affine_ras[:3, :3])[1] == pytest.approx([1, 1, 1])
+
+
+def test_a_model_that_cannot_run_or_answers_nonsense_is_refused(trained, unseen):
+    for model in trained.values():
+        blown_up = {name: 1000 * weight for name, weight in model.weights.items()}
+        for change, cause in (
+            ({"weights": blown_up}, "is no deformation"),
+            ({"preprocessing": {}}, "preprocessing.voxels is out of range"),
+            ({"preprocessing": model.preprocessing | {"voxels": 17}}, "a multiple of 4"),
+        ):
+            with pytest.raises(InputError, match=cause):
+                registered(unseen[0], replace(model, **change))
+
+
 def test_the_fused_field_equals_two_warps():
     at = Answer(torch.eye(3, 4)[None], None).places(torch.Size((1, 1, 24, 24, 24)))
     image, shift = torch.sin(at @ torch.tensor([2.0, 1, -1.5]))[None], 0.1 * torch.cos(2 * at.flip(-1))

@@ -41,6 +41,7 @@ class ProstateNetwork(nn.Module):
         stages = architecture["stages"]
         self.affine = _AffineViT(architecture) if "affine" in stages else None
         self.local = _LocalNet(architecture) if "local" in stages else None
+        self.side_multiple: int = 2 ** architecture["levels"]
 
     def forward(self, fixed: Tensor, moving: Tensor) -> Answer:
         affine = torch.eye(3, 4, device=fixed.device).expand(len(fixed), 3, 4)

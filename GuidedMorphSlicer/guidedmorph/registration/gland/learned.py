@@ -18,12 +18,14 @@ from guidedmorph.networks.model import Model
 from guidedmorph.networks.prostate import ProstateNetwork
 from guidedmorph.quality.lesions import centre_ras
 from guidedmorph.registration.field import Field
+from guidedmorph.registration.learned.checking import check_answer, check_cubes
 from guidedmorph.registration.pair import Pair
 from guidedmorph.registration.scan import Image, Scan
 from guidedmorph.registration.unfold import faded
 from guidedmorph.settings import Settings
 
 _KNOT_MM = 5.0
+_CUBE_WIDTH = 2.0  # in sampler units
 
 
 class Cube(NamedTuple):
@@ -50,8 +52,12 @@ def cubes(pair: Pair, view: Volume, preprocessing: Mapping[str, Any], device: to
 
 
 def answer(pair: Pair, model: Model, view: Volume, settings: Settings, device: torch.device) -> Transform:
+    network = load_network(ProstateNetwork, model, device)
+    check_cubes(model.preprocessing, network.side_multiple)
     fixed, moving = cubes(pair, view, model.preprocessing, device)
-    affine, shift = load_network(ProstateNetwork, model, device)(fixed.values[None, None], moving.values[None, None])
+    affine, shift = network(fixed.values[None, None], moving.values[None, None])
+    for part in (affine,) if shift is None else (affine, shift):
+        check_answer(part, _CUBE_WIDTH)
     to_fixed, matrix = ras_to_sampler(fixed.grid), np.vstack([affine[0].cpu().numpy(), (0, 0, 0, 1)])
     affine_ras = np.linalg.inv(ras_to_sampler(moving.grid)) @ matrix @ to_fixed
     if shift is None or not settings.runs("stage1"):

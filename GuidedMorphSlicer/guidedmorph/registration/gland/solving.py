@@ -55,7 +55,7 @@ def solve_outlines(pair: Pair, settings: Settings, steps: Steps, device: torch.d
     if not (pair.fixed_mask and pair.moving_mask):
         assert raw
         with steps("inverse"):
-            return _unchecked(pair, raw, view, device)
+            return _unchecked(pair, raw, view, settings, device)
     with steps("mask"):
         fixed = Outline(pair.fixed_mask, view, pair.fixed_exclusion, device)
         moving = Outline(pair.moving_mask, _whole(pair.moving.grid), pair.moving_exclusion, device)
@@ -83,7 +83,7 @@ def solve_outlines(pair: Pair, settings: Settings, steps: Steps, device: torch.d
             pair.fixed.grid.covering(around_ras, mm * scale, beyond=round(_AROUND_MM / mm))
             for mm in (_KNOT_MM, _MARGIN_VOXEL_MM)
         )
-        if raw and not settings.refine:
+        if raw and not settings.refine and settings.runs("affine"):
             affine_ras, field = raw.affine_ras, Field.from_ras(raw.field, device) if raw.field else None
         elif settings.runs("stage1"):
             affine_ras, field = fit.affine_ras, Field.through(fit.shifts_ras, knots, device)
@@ -110,15 +110,16 @@ def solve_outlines(pair: Pair, settings: Settings, steps: Steps, device: torch.d
         )
 
 
-def _unchecked(pair: Pair, raw: Transform, view: Volume, device: torch.device) -> Solution:
+def _unchecked(pair: Pair, raw: Transform, view: Volume, settings: Settings, device: torch.device) -> Solution:
     """A network's answer, freed of folds. With no outline, a ball in the middle of the view stands for the gland."""
-    field = Field.from_ras(raw.field, device) if raw.field else None
-    registration = both_ways(raw.affine_ras, field, pair.fixed.grid, pair.moving.grid)
     middle_ras = centre_ras(view)
     region = pair.fixed.grid.covering([middle_ras], _USUAL_RADIUS_MM / 8, beyond=8)
     is_near = np.linalg.norm(region.voxel_centres_ras() - middle_ras, axis=-1) < _USUAL_RADIUS_MM
     near_ras = region.voxel_centres_ras()[is_near]
     rigid_ras = closest(near_ras, raw(near_ras), like_ras=np.eye(4) if pair.initial_ras is None else pair.initial_ras)
+    affine_ras = raw.affine_ras if settings.runs("affine") else rigid_ras
+    field = Field.from_ras(raw.field, device) if raw.field else None
+    registration = both_ways(affine_ras, field, pair.fixed.grid, pair.moving.grid)
     return Solution(registration, Volume(is_near, region), None, str(device), rigid_ras=rigid_ras, view=view, raw=raw)
 
 

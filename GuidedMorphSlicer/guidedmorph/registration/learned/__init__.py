@@ -1,1 +1,1 @@
-"""Breast models: what a network is shown of a pair, and what becomes of its answer. Importing one loads MONAI."""
+"""What a network is shown of a pair, and what becomes of its answer. The prostate's own part is in `gland`."""

@@ -1,7 +1,9 @@
-"""What preprocessing a model may ask for. Training and inference refuse the same."""
+"""What preprocessing a model may ask for, and what it may answer. Training and inference refuse the same."""
 
 from math import prod
 from typing import Any
+
+from torch import Tensor
 
 from guidedmorph.errors import InputError
 from guidedmorph.registration.learned.views import GUIDANCES
@@ -20,6 +22,22 @@ def check_views(preprocessing: dict[str, Any], side_multiple: int) -> None:
 def check_patches(preprocessing: dict[str, Any], side_multiple: int) -> None:
     _check_shape(preprocessing, "patch", side_multiple)
     _check_range(preprocessing, "voxel_mm", 0.5, 20, int | float)
+
+
+def check_cubes(preprocessing: dict[str, Any], side_multiple: int) -> None:
+    _check_range(preprocessing, "voxels", 2 * side_multiple, 256, int)
+    _check_range(preprocessing, "voxel_mm", 0.2, 10, int | float)
+    if preprocessing["voxels"] % side_multiple:
+        raise InputError(
+            "The model's preprocessing.voxels does not suit its architecture; "
+            f"train it with a multiple of {side_multiple}."
+        )
+
+
+def check_answer(shifts: Tensor, grid_width: float) -> None:
+    """No tissue leaves the network's grid, and no later step could make sense of an answer in which it did."""
+    if not shifts.abs().max() < grid_width:
+        raise InputError("The model's answer for these scans is no deformation; train it again, or leave it out.")
 
 
 def _check_shape(preprocessing: dict[str, Any], name: str, multiple: int) -> None:

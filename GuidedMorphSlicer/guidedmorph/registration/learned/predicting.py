@@ -4,7 +4,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.sampling import ras_to_sampler, sample
 from guidedmorph.geometry.separable import along, tensor
@@ -15,7 +14,7 @@ from guidedmorph.networks.loading import load_network
 from guidedmorph.networks.model import Model
 from guidedmorph.registration.comparison import Comparison
 from guidedmorph.registration.field import Field, interpolating, knot_places
-from guidedmorph.registration.learned.checking import check_views
+from guidedmorph.registration.learned.checking import check_answer, check_views
 from guidedmorph.registration.learned.views import views
 from guidedmorph.registration.pair import Pair
 
@@ -27,9 +26,7 @@ def predicted_field(model: Model, pair: Pair, comparison: Comparison, affine_ras
     check_views(model.preprocessing, network.side_multiple)
     seen = views(pair, comparison, affine_ras, model.preprocessing)
     flow = fused(network(seen.fixed[None], seen.moving[None], last_stage), seen.grid.shape)[0]
-    # No tissue leaves the grid, and nothing after this could make sense of a field that did.
-    if not flow.abs().max() < max(seen.grid.shape):
-        raise InputError("The model's answer for these scans is no deformation; train it again, or leave it out.")
+    check_answer(flow, max(seen.grid.shape))
     block = comparison.automatic.block
     cell_mm = float(seen.grid.extent_mm.prod() / flow[0].numel()) ** (1 / 3)
     return as_field(

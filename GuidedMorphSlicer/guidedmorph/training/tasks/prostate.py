@@ -18,6 +18,7 @@ from guidedmorph.networks.prostate import Answer, ProstateNetwork, warped
 from guidedmorph.registration.dice import MultiscaleDice, one_sided
 from guidedmorph.registration.gland.learned import cubes
 from guidedmorph.registration.gland.outline import share_on
+from guidedmorph.registration.learned.checking import check_cubes
 from guidedmorph.registration.view import field_of_view
 from guidedmorph.training.recipe import Recipe
 from guidedmorph.training.task import Sample, Task, read_pair
@@ -41,13 +42,11 @@ class ProstateTask(Task):
         levels, sizes = recipe.within("architecture.levels", 1, 6), recipe.architecture
         recipe.within("architecture.finest_level", 0, levels)
         recipe.within("objective.lambda", 0, 1e6)
-        self._voxels = recipe.within("preprocessing.voxels", 2 ** (levels + 1), 256)
-        self._voxel_mm = recipe.within("preprocessing.voxel_mm", 0.2, 10)
+        check_cubes(recipe.preprocessing, 2**levels)
+        self._voxels, self._voxel_mm = recipe.preprocessing["voxels"], recipe.preprocessing["voxel_mm"]
         self._half_mm = self._voxels * self._voxel_mm / 2
-        if self._voxels % 2**levels or sizes["vit_voxels"] % sizes["patch"] or sizes["hidden"] % sizes["heads"]:
-            raise InputError(
-                "The sizes do not divide; make voxels a multiple of 2^levels, vit_voxels of patch, and hidden of heads."
-            )
+        if sizes["vit_voxels"] % sizes["patch"] or sizes["hidden"] % sizes["heads"]:
+            raise InputError("The sizes do not divide; make vit_voxels a multiple of patch, and hidden of heads.")
         recipe.choice("architecture.first_kernel", (1, 3, 5, 7))
 
     def prepare(self, row: Row) -> Sample:
