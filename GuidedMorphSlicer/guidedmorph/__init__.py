@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from guidedmorph.training.api import train
     from guidedmorph.training.evaluation.api import ablate, cross_validate, evaluate
     from guidedmorph.training.generating import generate
+    from guidedmorph.warping_views import ViewWarp, warp_views
 
 __version__ = "0.1.0"
 __all__ = [
@@ -35,6 +36,7 @@ __all__ = [
     "Settings",
     "Study",
     "View",
+    "ViewWarp",
     "Visit",
     "ablate",
     "apply",
@@ -58,6 +60,7 @@ __all__ = [
     "target_table",
     "to_itk",
     "train",
+    "warp_views",
     "with_targets",
 ]
 
@@ -74,6 +77,7 @@ _HOMES = {
     "to_itk": "io.itk",
     **dict.fromkeys(("Corrections", "View"), "mammography.view"),
     **dict.fromkeys(("Mammograms", "match", "read_view"), "matching"),
+    **dict.fromkeys(("ViewWarp", "warp_views"), "warping_views"),
     **dict.fromkeys(("ablate", "cross_validate", "evaluate"), "training.evaluation.api"),
     **dict.fromkeys(("decide", "export_targets", "target_segments", "target_table", "with_targets"), "deciding"),
     **dict.fromkeys(("Prior", "Series", "Study", "Visit"), "series.types"),

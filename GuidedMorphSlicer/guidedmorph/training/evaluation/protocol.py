@@ -19,6 +19,7 @@ PROTOCOLS = {
     "breast-segmentation": "segmentation:SegmentationProtocol",
     "prostate": "volumes:ProstateProtocol",
     "mammography": "matching:MatcherProtocol",
+    "mammography-dense": "dense:DenseProtocol",
 }
 
 
