@@ -7,7 +7,7 @@ import slicer
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.logic import Logic
 from GuidedMorphSlicerLib.resuming import Resumer
-from GuidedMorphSlicerLib.selftest import check_prostate_sample, check_sample
+from GuidedMorphSlicerLib.selftest import check_mammogram_sample, check_prostate_sample, check_sample
 
 if TYPE_CHECKING:
     from GuidedMorphSlicerLib.panel.session import Session
@@ -79,9 +79,13 @@ class GuidedMorphSlicerTest(ScriptedLoadableModuleTest):
     def runTest(self) -> None:
         self.test_the_sample_pair_is_aligned()
         self.test_the_prostate_targets_land()
+        self.test_the_mammograms_match()
 
     def test_the_sample_pair_is_aligned(self) -> None:
         self.delayDisplay(check_sample(GuidedMorphSlicerLogic(), slicer.mrmlScene))
 
     def test_the_prostate_targets_land(self) -> None:
         self.delayDisplay(check_prostate_sample(GuidedMorphSlicerLogic(), slicer.mrmlScene))
+
+    def test_the_mammograms_match(self) -> None:
+        self.delayDisplay(check_mammogram_sample(GuidedMorphSlicerLogic(), slicer.mrmlScene))

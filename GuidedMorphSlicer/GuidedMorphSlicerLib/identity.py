@@ -1,5 +1,6 @@
 """Whose scan a node is, and from which day, as Slicer's DICOM loader recorded it. None of this is ever logged."""
 
+import re
 from datetime import date
 
 from GuidedMorphSlicerLib.i18n import tr as _
@@ -20,12 +21,18 @@ def study_date(node: Node | None) -> date | None:
 def warnings(current: Node | None, prior: Node | None) -> list[str]:
     """Sentences about a pair that looks wrongly chosen. They name nobody, and pass over a missing tag."""
     found = []
-    if any(a and b and a != b for a, b in zip(_patient(current), _patient(prior), strict=True)):
+    if are_of_two_patients(current, prior):
         found.append(_("These scans may be of different patients: the ID, name or date of birth differs."))
     current_day, prior_day = study_date(current), study_date(prior)
     if current_day and prior_day and prior_day > current_day:
         found.append(_("The prior scan is newer than the current scan. Swap them, unless you mean it."))
     return found
+
+
+def are_of_two_patients(first: Node | None, second: Node | None, without: str = "") -> bool:
+    """`without` is a pattern of lower-case text that does not count."""
+    pairs = zip(_patient(first), _patient(second), strict=True)
+    return any(a and b and re.sub(without, "", a) != re.sub(without, "", b) for a, b in pairs)
 
 
 def _patient(node: Node | None) -> tuple[str, str, str]:

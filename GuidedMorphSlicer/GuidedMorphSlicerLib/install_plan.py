@@ -26,7 +26,10 @@ class Needs:
 TORCH = "torch>=2.2,<3"
 LIBRARIES = Needs(("numpy>=1.26", "pillow>=10.1", "scipy>=1.13", "SimpleITK>=2.5"), 150)
 # einops is named, since finding MONAI installed says nothing of its optional parts.
-EXTRAS = {"models": Needs(("monai>=1.4,<2", "einops", "safetensors>=0.4"), 10)}
+EXTRAS = {
+    "models": Needs(("monai>=1.4,<2", "einops", "safetensors>=0.4"), 10),
+    "mammography": Needs(("pydicom>=2.4", "safetensors>=0.4"), 5),  # pip always installs these; registering needs none
+}
 
 DECLINED = _("Nothing was installed, so GuidedMorph cannot register yet; choose to install whenever you are ready.")
 

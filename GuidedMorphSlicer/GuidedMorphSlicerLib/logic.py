@@ -14,6 +14,7 @@ from GuidedMorphSlicerLib import changes, reading, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.jobs import Job
 from GuidedMorphSlicerLib.landmarks_placing import SIDES
+from GuidedMorphSlicerLib.mammography.matching import Matching
 from GuidedMorphSlicerLib.models import ModelJob
 from GuidedMorphSlicerLib.pair_request import PairRequest, absolute
 from GuidedMorphSlicerLib.prostate.fusion import GlandResult
@@ -24,6 +25,8 @@ from GuidedMorphSlicerLib.results import Result
 from GuidedMorphSlicerLib.sample import (
     Sample,
     SampleJob,
+    SampleMammograms,
+    SampleMammogramsJob,
     SampleProstate,
     SampleProstateJob,
     SampleSeries,
@@ -65,6 +68,20 @@ class Logic:
     def outline_gland(self, scan: Node, clicks: Node, **options: Any) -> Node:
         """Propose the prostate's outline as a new segmentation. The options are those of `start_outline`."""
         return self.start_outline(scan, clicks, **options).result()
+
+    def match(self, cc: Node, mlo: Node, **options: Any) -> Matching:
+        """Look for the finding `at` in the other view, or list likely pairs. The options are `guidedmorph.match`'s."""
+        matching = self.matching(cc, mlo)
+        matching.start(**options).result()
+        return matching
+
+    def matching(self, cc: Node, mlo: Node) -> Matching:
+        """What the scene keeps of two mammograms. Its `start` takes the options of `match`, and returns a job."""
+        return Matching(self.worker, cc, mlo)
+
+    def load_sample_mammograms(self, scene: Scene | None = None) -> SampleMammograms:
+        """Add a made-up CC and MLO of a left breast with one mass."""
+        return SampleMammogramsJob(scene or slicer.mrmlScene).result()
 
     def load_model(self, path: FilePath, *, preset: str | None = None) -> dict[str, Any]:
         """A model file's `purpose` and `validation` figures. The worker keeps it, ready for `register`."""

@@ -1,11 +1,13 @@
-"""Made-up scans as nodes: a breast pair, a DCE series or a prostate pair. They need neither torch nor a network."""
+"""Made-up scans as nodes: breast MRI, a DCE series, a prostate pair or mammograms. None needs torch or a network."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
+import numpy as np
 import slicer
 
+from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from GuidedMorphSlicerLib import writing
@@ -38,6 +40,13 @@ class SampleProstate(NamedTuple):
     moving_points: Node
 
 
+class SampleMammograms(NamedTuple):
+    cc: Node
+    mlo: Node
+    cc_mass_xy: list[float]
+    mlo_mass_xy: list[float]
+
+
 class Making:
     """Call `poll` from a timer until it is true, then `result`, which adds the nodes."""
 
@@ -54,7 +63,7 @@ class Making:
     def cancel(self) -> None:
         self._made.cancel()
 
-    def result(self) -> Sample | SampleSeries | SampleProstate:
+    def result(self) -> Sample | SampleSeries | SampleProstate | SampleMammograms:
         raise NotImplementedError
 
     def _add_folder(self) -> int:
@@ -133,6 +142,26 @@ class SampleProstateJob(Making):
             for node in (sample.fixed_points, sample.moving_points):
                 node.GetDisplayNode().SetVisibility(False)  # they could be taken for targets
         return sample
+
+
+class SampleMammogramsJob(Making):
+    def __init__(self, scene: Scene) -> None:
+        from guidedmorph.mammogram_phantom import mammogram_pair
+
+        super().__init__(scene, mammogram_pair)
+
+    def result(self) -> SampleMammograms:
+        pair, scene = self._made.result(), self._scene
+        as_loaded = np.diag([-pair.spacing_mm, -pair.spacing_mm, 1, 1])  # where Slicer puts any 2D file
+        with writing.all_or_nothing(scene):
+            folder = self._add_folder()
+            cc, mlo = (
+                writing.add_to_folder(scene, _scan(Volume(film[None], Grid((1, *film.shape), as_loaded))), name, folder)
+                for film, name in ((pair.cc, _("Sample CC")), (pair.mlo, _("Sample MLO")))
+            )
+            for node in (cc, mlo):
+                writing.set_window(node, 0, max(pair.cc.max(), pair.mlo.max()))
+        return SampleMammograms(cc, mlo, pair.cc_mass_xy.tolist(), pair.mlo_mass_xy.tolist())
 
 
 def _scan(volume: Volume) -> Node:

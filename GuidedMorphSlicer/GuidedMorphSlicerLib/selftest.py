@@ -1,4 +1,4 @@
-"""What Slicer's self-test checks: that this installation aligns the sample pairs."""
+"""What Slicer's self-test checks: that this installation aligns and matches the sample pairs."""
 
 import numpy as np
 import slicer
@@ -9,6 +9,7 @@ from GuidedMorphSlicerLib.vtk_bridge import Scene
 
 MOST_MEAN_ERROR_MM = 1.0
 MOST_TARGET_ERROR_MM = 2.0
+MOST_MATCH_ERROR_MM = 5.0  # within the mass
 
 
 def check_sample(logic: Logic, scene: Scene) -> str:
@@ -38,4 +39,19 @@ def check_prostate_sample(logic: Logic, scene: Scene) -> str:
     sentence = f"The prostate sample's mean target error is {error_mm:.2f} mm; verdict: {result.verdict}."
     if not (error_mm < MOST_TARGET_ERROR_MM and result.verdict == "good"):
         raise AssertionError(f"{sentence} It should be below {MOST_TARGET_ERROR_MM:g} mm, with the verdict good.")
+    return sentence
+
+
+def check_mammogram_sample(logic: Logic, scene: Scene) -> str:
+    """As `check_sample`. The mass is clicked in the CC, and the accepted point is read from the MLO's markups."""
+    sample = logic.load_sample_mammograms(scene)
+    matching = logic.match(sample.cc, sample.mlo, at=sample.cc_mass_xy, side="left", cc_top="lateral")
+    if not matching.answer["convincing"]:
+        raise AssertionError("The sample's mass found no convincing match in the MLO. It should find one.")
+    quadrant = matching.accept()["location"]["quadrant"]
+    (found_ras,) = slicer.util.arrayFromMarkupsControlPoints(matching.points("mlo"))
+    error_mm = np.linalg.norm(found_ras - matching.films()["mlo"].to_ras(sample.mlo_mass_xy))
+    sentence = f"The sample's mass was matched within {error_mm:.1f} mm; quadrant: {quadrant}."
+    if not (error_mm < MOST_MATCH_ERROR_MM and quadrant == "upper outer"):
+        raise AssertionError(f"{sentence} It should be within {MOST_MATCH_ERROR_MM:g} mm, in the upper outer quadrant.")
     return sentence

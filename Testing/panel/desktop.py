@@ -80,9 +80,9 @@ class Desktop:
 
     file = ""  # what the next file dialog returns
 
-    def __init__(self, patch, folder, view_size=(320, 240)):
+    def __init__(self, patch, folder, view_size=(320, 240), windows=False):
         self.scene = scenes.new_scene(folder / "cache")
-        self.screen = Screen(self.scene, view_size)
+        self.screen = Screen(self.scene, view_size, windows)
         self.views = {name: SliceView() for name in ("Red", "Yellow", "Green")}
         self.questions, self.charts, self.faults, self.agrees = [], [], [], True
         self.longest_block_s = 0.0
@@ -167,7 +167,7 @@ class Desktop:
             self.settle()
 
     def wait(self):
-        self.until(lambda: self["progressBox"].isHidden())
+        self.until(lambda: self["progressBox"].isHidden() and not self.session.task)
         self.settle()
 
     def unfold(self, *names):

@@ -334,6 +334,7 @@ def test_the_self_test_passes_keeps_the_scene_and_can_fail(slicer_app, scans, ca
     printed = capsys.readouterr().out
     assert re.search(r"from 1\d\.\d to 0\.\d\d mm; verdict: good", printed)
     assert re.search(r"target error is [01]\.\d\d mm; verdict: good", printed)
+    assert re.search(r"matched within [0-4]\.\d mm; quadrant: upper outer", printed)
     assert all(map(slicer_app.scene.IsNodePresent, scans))
 
     logic = slicer_app.module.GuidedMorphSlicerLogic()

@@ -74,6 +74,17 @@ class Screen:
         for event in ("Enter", "MouseMove", f"{button}ButtonPress", f"{button}ButtonRelease", "MouseMove", "Leave"):
             interactor.InvokeEvent(f"{event}Event")
 
+    def drag(self, name, from_ras, to_ras):
+        interactor = self._windows[name][2][0]
+        self._windows[name][0].Render()
+        for ras, events in (
+            (from_ras, ("Enter", "MouseMove", "LeftButtonPress")),
+            (to_ras, ("MouseMove", "LeftButtonRelease", "Leave")),
+        ):
+            interactor.SetEventPosition(*self.xyz(name, ras)[:2].round().astype(int))
+            for event in events:
+                interactor.InvokeEvent(f"{event}Event")
+
     def _window(self, name):
         window, renderer, mapper, actor = (
             vtk.vtkRenderWindow(),

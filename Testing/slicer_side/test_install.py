@@ -367,8 +367,10 @@ def test_the_check_passes_the_real_torch(tmp_path):
 
 def test_the_requirements_are_the_projects():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert {install_plan.TORCH, *install_plan.LIBRARIES.requirements} == set(project["dependencies"])
+    extras = {name: set(needs.requirements) for name, needs in install_plan.EXTRAS.items()}
+    required = {install_plan.TORCH, *install_plan.LIBRARIES.requirements, *extras.pop("mammography")}
+    assert required == set(project["dependencies"])
     wanted = project["optional-dependencies"]["models"]
     spelt_out = {re.sub(r"\[.*\]", "", each) for each in wanted} | set(re.findall(r"\[(.*?)\]", " ".join(wanted)))
-    assert {name: set(needs.requirements) for name, needs in install_plan.EXTRAS.items()} == {"models": spelt_out}
+    assert extras == {"models": spelt_out | {"safetensors>=0.4"}} and "safetensors>=0.4" in required
     assert f"torch=={TORCH}" in (ROOT / "scripts/set-up").read_text()

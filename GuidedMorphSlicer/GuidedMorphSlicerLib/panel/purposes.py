@@ -17,6 +17,11 @@ GROUPS = {
     "image similarity": ("similarityChoice", "guidanceChoice", "guidanceWeightValue"),
     "models": ("modelSection",),
     "glands": ("glandsBox", "geometrySection", "structuresSection", "targetsBox"),
+    "registration": (
+        *("referenceChoice", "scansWarning", "registerButton", "registerHint", "verdictText", "verdictDetails"),
+        *("reviewSection", "correctSection", "landmarksSection", "resultsSection", "settingsSection"),
+    ),
+    "mammograms": ("filmsBox", "findingsBox", "breastSection"),
 }
 
 
@@ -43,7 +48,8 @@ class Purpose:
         return names | {f"{name}Title" for name in names}
 
 
-_BY_IMAGES = ("two scans", "masks", "series", "lesions", "image similarity")
+MAMMOGRAPHY = "mammography"  # the one purpose that is no preset, since it registers nothing
+_BY_IMAGES = ("registration", "two scans", "masks", "series", "lesions", "image similarity")
 PURPOSES = {
     "breast-visits": Purpose(
         _("Breast MRI: compare two visits"), (*_BY_IMAGES, "swapping", "models"), sample.SampleJob
@@ -51,13 +57,14 @@ PURPOSES = {
     "breast-phases": Purpose(_("Breast MRI: motion between phases"), _BY_IMAGES, sample.SampleSeriesJob),
     "prostate": Purpose(
         _("Prostate: MRI targets on ultrasound"),
-        ("glands", "models"),
+        ("registration", "glands", "models"),
         sample.SampleProstateJob,
         first_mode="side-by-side",
         warps=False,
         scan_order=("moving", "fixed"),
     ),
     "general": Purpose(_("Other 3D scans"), (*_BY_IMAGES, "swapping"), sample.SampleJob),
+    MAMMOGRAPHY: Purpose(_("Mammography: match CC and MLO"), ("mammograms",), sample.SampleMammogramsJob),
 }
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import vtk
@@ -42,6 +43,8 @@ class Task:
     job: Pollable
     progress: Callable[[], tuple[str, float | None]]  # a sentence, and the share done if it is known
     then: Callable[[Any], None]
+    patience_s: float = 0.0  # before its progress is shown
+    began_s: float = field(default_factory=time.monotonic)
 
 
 class Section:
@@ -203,7 +206,7 @@ class Session:
             return  # each ends with a refresh
         events = self._events_to_follow()
         with suppress(InputError):  # the sections give the reason
-            self.view.set_purpose(self.state.settings.preset, self.state.purpose.hidden)
+            self.view.set_purpose(self.state.purpose_name, self.state.purpose.hidden)
             events = events.union(*(section.events() for section in self.offered))
         self._watch.only(events)
         for section in self.sections:
@@ -237,8 +240,9 @@ class Session:
             self.show_progress()
 
     def show_progress(self) -> None:
-        text, share_done = self.task.progress() if self.task else ("", 0.0)
-        self.view.set_visible("progressBox", self.task is not None)
+        task = self.task if self.task and time.monotonic() - self.task.began_s >= self.task.patience_s else None
+        text, share_done = task.progress() if task else ("", 0.0)
+        self.view.set_visible("progressBox", task is not None)
         self.view.show_progress("progressBar", share_done)
         self.view.show_note("progressText", text)
 

@@ -13,7 +13,7 @@ from guidedmorph.settings import Settings
 from GuidedMorphSlicerLib import reading, visits
 from GuidedMorphSlicerLib.changes import why_outdated
 from GuidedMorphSlicerLib.i18n import tr as _
-from GuidedMorphSlicerLib.panel.purposes import Purpose, purpose_of
+from GuidedMorphSlicerLib.panel.purposes import MAMMOGRAPHY, Purpose, purpose_of
 from GuidedMorphSlicerLib.prostate.fusion import GlandResult
 from GuidedMorphSlicerLib.results import Result
 from GuidedMorphSlicerLib.series.results import Series
@@ -100,11 +100,18 @@ class State:
         return found + reading.listed(lesions)
 
     @property
+    def purpose_name(self) -> str:
+        return MAMMOGRAPHY if self.value("mammography", False) else self.settings.preset
+
+    @property
     def purpose(self) -> Purpose:
-        return purpose_of(self.settings.preset)
+        return purpose_of(self.purpose_name)
 
     def choose_purpose(self, preset: str) -> None:
         """A result stays only if the new purpose can show it."""
+        self.keep("mammography", preset == MAMMOGRAPHY)
+        if preset == MAMMOGRAPHY:
+            return
         if purpose_of(preset).has_glands != self.purpose.has_glands:
             for role in OF_PAIR:
                 self._set(role, None)

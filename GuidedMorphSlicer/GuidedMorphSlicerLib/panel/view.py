@@ -142,6 +142,12 @@ class View:
         table = self._widgets[name]
         table.minimumHeight = table.maximumHeight = _ROW_PX * (min(table.rowCount, most) + 2)
 
+    def select_row(self, name: str, row: int | None) -> None:
+        if row is None:
+            self._widgets[name].clearSelection()
+        else:
+            self._widgets[name].selectRow(row)
+
     def set_row_visible(self, name: str, visible: bool) -> None:
         for each in (name, f"{name}Title"):
             self.set_visible(each, visible)

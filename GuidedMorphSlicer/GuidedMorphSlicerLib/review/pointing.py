@@ -11,7 +11,7 @@ from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.review.helpers import Helpers
 from GuidedMorphSlicerLib.review.views import View
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
-from GuidedMorphSlicerLib.writing import keeping_place_mode
+from GuidedMorphSlicerLib.writing import is_keeping_place_mode, keeping_place_mode
 
 _FOUND, _FLAGGED = (0.2, 1.0, 1.0), (1.0, 0.3, 0.2)
 
@@ -79,6 +79,8 @@ class Clicks:
         return bool(self._mouse.GetCurrentInteractionMode() == self._mouse.Place)
 
     def _check(self) -> None:
+        if is_keeping_place_mode():
+            return
         if self.active and not (self._is_placing() and self._selection.GetActivePlaceNodeID() == self._node.GetID()):
             self.stop()
             self._on_end()

@@ -63,6 +63,10 @@ class Before:
         }
         return cls(layout_node(scene).GetViewArrangement(), found)
 
+    @staticmethod
+    def is_kept_in(node: Node) -> bool:
+        return bool(node.GetAttribute(_BEFORE))
+
     @classmethod
     def read(cls, node: Node) -> Before:
         before = cls(**json.loads(node.GetAttribute(_BEFORE)))

@@ -6,6 +6,7 @@ from GuidedMorphSlicerLib.panel.sections.geometry import Geometry
 from GuidedMorphSlicerLib.panel.sections.inputs import Inputs
 from GuidedMorphSlicerLib.panel.sections.landmarks import Landmarks
 from GuidedMorphSlicerLib.panel.sections.lesions import Lesions
+from GuidedMorphSlicerLib.panel.sections.mammograms import Mammograms
 from GuidedMorphSlicerLib.panel.sections.models import Models
 from GuidedMorphSlicerLib.panel.sections.outlines import Outlines
 from GuidedMorphSlicerLib.panel.sections.register import Register
@@ -19,6 +20,7 @@ from GuidedMorphSlicerLib.panel.sections.targets import Targets
 SECTIONS = (
     Scans,
     Engine,
+    Mammograms,
     Register,
     Reviewing,
     Outlines,

@@ -3,12 +3,13 @@
 from guidedmorph.presets import PRESETS
 from GuidedMorphSlicerLib import identity, visits
 from GuidedMorphSlicerLib.i18n import tr as _
-from GuidedMorphSlicerLib.panel.purposes import purpose_of
+from GuidedMorphSlicerLib.panel.purposes import MAMMOGRAPHY, purpose_of
+from GuidedMorphSlicerLib.panel.sections.mammograms import Mammograms
 from GuidedMorphSlicerLib.panel.sections.outlines import Outlines
 from GuidedMorphSlicerLib.panel.sections.reviewing import Reviewing
 from GuidedMorphSlicerLib.panel.sections.series import Phases
 from GuidedMorphSlicerLib.panel.session import Section, Task
-from GuidedMorphSlicerLib.sample import Sample, SampleProstate, SampleSeries
+from GuidedMorphSlicerLib.sample import Sample, SampleMammograms, SampleProstate, SampleSeries
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
 _TITLES = {False: (_("Current scan:"), _("Prior scan:")), True: (_("Series or phase 0:"), _("Phase 1:"))}
@@ -45,8 +46,8 @@ class Scans(Section):
         self.view.disable("scansBox", self.session.why_busy)
         self.view.disable("sampleButton", self.session.why_busy)
         self.view.disable("swapButton", self.session.why_busy if any(scans.values()) else _("Choose a scan first."))
-        purposes = {preset: purpose_of(preset).label for preset in PRESETS}
-        self.view.show_choice("purposeChoice", purposes, self.state.settings.preset)
+        purposes = {preset: purpose_of(preset).label for preset in (*PRESETS, MAMMOGRAPHY)}
+        self.view.show_choice("purposeChoice", purposes, self.state.purpose_name)
 
     def _choose(self, role: str, node: Node | None) -> None:
         self.state.choose(role, node)
@@ -60,7 +61,12 @@ class Scans(Section):
         job = self.state.purpose.sample_job(self.session.scene)
         self.session.run(Task(self, job, lambda: (_("Making the sample scans"), None), self._choose_sample))
 
-    def _choose_sample(self, sample: Sample | SampleSeries | SampleProstate) -> None:
+    def _choose_sample(self, sample: Sample | SampleSeries | SampleProstate | SampleMammograms) -> None:
+        if isinstance(sample, SampleMammograms):
+            self._choose("cc", sample.cc)
+            self._choose("mlo", sample.mlo)
+            self.session.section(Mammograms).begin(side="left", cc_top="lateral")
+            return
         roles = ("fixed", "fixed_lesions") if isinstance(sample, SampleSeries) else sample._fields
         for role, node in zip(roles, sample, strict=True):
             self._choose(role, node)
