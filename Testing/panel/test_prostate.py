@@ -170,9 +170,13 @@ def test_clicks_give_an_outline_to_edit_and_a_shared_segmentation_gives_gland_an
     assert scenes.dice(proposed, pair.fixed_gland.values > 0) > 0.85
     assert panel.text("registerHint") == "Choose the segment that is the gland."
     panel.choose(movingSegmentChoice="gland")
+    panel.choose(targetPointsSelector=scenes.add_points(panel.scene, pair.moving_targets.ras[:1], ["Point"]))
     panel.register()
-    assert [row[0] for row in cells(panel["targetsTable"])] == ["PI-RADS 4"]
+    assert [row[0] for row in cells(panel["targetsTable"])] == ["Point", "PI-RADS 4"]
     assert off_mm(table_ras(panel), pair.fixed_targets.ras[0]) < NEAR_MM
+    panel.click("acceptButton")
+    panel.settle(lambda: both.RemoveSegment(both.GetSegmentation().GetNthSegmentID(1)))
+    assert "lesions have changed" in panel.text("verdictText") and "OUT OF DATE" in panel.caption("Red")
 
 
 def test_missing_geometry_is_asked_for_and_a_flip_and_a_start_change_no_input(panel, pair):

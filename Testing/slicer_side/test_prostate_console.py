@@ -103,6 +103,20 @@ def test_a_review_shows_an_rgb_ultrasound_in_grey_and_a_rerun_keeps_the_targets(
     assert [node for node in scenes.contents(scene)[1] if node not in before[1] and "Color" not in node] == []
 
 
+@pytest.mark.parametrize("stop_after", ["rigid", "stage2"])
+def test_an_edit_is_noticed_while_the_mri_lies_under_the_result(logic, scene, pair, stop_after):
+    ultrasound, mri, fixed_mask, moving_mask = scenes.add_prostate(scene, pair)
+    targets = scenes.add_points(scene, pair.moving_targets.ras)
+    given = {"fixed_mask": fixed_mask, "moving_mask": moving_mask, "targets": targets}
+    transform = logic.register(ultrasound, mri, preset="prostate", stop_after=stop_after, **given)
+    for node in (mri, targets):
+        node.SetAndObserveTransformNodeID(transform.GetID())
+        assert logic.targets(transform).why_outdated == ""
+        targets.SetNthControlPointPosition(0, *pair.moving_points.ras[0])
+        assert "target points have changed" in logic.targets(transform).why_outdated
+        targets.SetNthControlPointPosition(0, *pair.moving_targets.ras[0])
+
+
 def test_what_is_missing_or_open_is_refused_with_the_remedy(logic, scene, pair):
     ultrasound, mri, fixed_mask, moving_mask = scenes.add_prostate(scene, pair)
     holed, bare = add_model(scene, moving_mask), scenes.add_volume(scene, pair.fixed.values, np.eye(4))

@@ -17,13 +17,13 @@ _SAME_MM = 0.001
 _centres: dict[tuple[int, int | None], tuple[int, Array]] = {}  # by modification time, which VTK never gives out twice
 
 
-def fingerprint(given: Any, scan: Node) -> list[float]:
-    """For each piece a count or checksum, and positions on the scan; where a warp lies between, in its own space."""
+def fingerprint(given: Any, scan: Node | None) -> list[float]:
+    """For each piece a count or checksum, and positions on the scan; with no scan or a warp between, its own."""
     found: list[float] = []
     for source in reading.sources(given):
         node, segment_id = reading.split(source)
         to_scan = np.eye(4)
-        if node.GetParentTransformNode() is not scan.GetParentTransformNode():
+        if scan and node.GetParentTransformNode() is not scan.GetParentTransformNode():
             matrix = bridge.matrix_if_linear(bridge.chain(reading.to_world(node), reading.from_world(scan)))
             to_scan = to_scan if matrix is None else matrix
         for count, local in _pieces(node, segment_id):

@@ -120,6 +120,9 @@ class GlandResult:
         if not (result.fixed and result.moving):
             return []
         given = result.inputs | {name: value for name, value in chosen.items() if value}
+        # Kind by kind, or deleting the last lesion would go unseen beside a list of points.
+        own, others = _by_kind(result.inputs.get("targets")), _by_kind(chosen.get("targets"))
+        given["targets"] = [source for kind in own for source in others[kind] or own[kind]]
         then = result.kept("fingerprints")
         now = fingerprints(given, result.fixed, result.moving, (result.node, result.inverse))
         return [name for name, found in now.items() if found is not None and edits.differ(then[name] or [], found)]
@@ -236,7 +239,7 @@ def points_of(found: Sequence[rows.Row], side: str) -> Points:
 def fingerprints(
     options: Mapping[str, Any], fixed: Node, moving: Node, aligners: Sequence[Node | None] = ()
 ) -> dict[str, list[float] | None]:
-    """None for what is not given, or has been laid on the other scan by one of the `aligners`."""
+    """None for what is not given. Where one of the `aligners` has moved it or its scan, it counts in its own space."""
     given = {name: reading.sources(options.get(name)) for name in ("fixed_mask", "moving_mask")}
     given |= _by_kind(options.get("targets")) | {"cores": reading.sources(options.get("cores"))}
     found: dict[str, list[float] | None] = {}
@@ -244,7 +247,7 @@ def fingerprints(
         scan = fixed if name in ("fixed_mask", "cores") else moving
         nodes = [scan, *(reading.split(source)[0] for source in sources)]
         is_aligned = any(aligner and reading.is_under(node, aligner) for node in nodes for aligner in aligners)
-        found[name] = edits.fingerprint(sources, scan) if sources and not is_aligned else None
+        found[name] = edits.fingerprint(sources, None if is_aligned else scan) if sources else None
     return found
 
 
