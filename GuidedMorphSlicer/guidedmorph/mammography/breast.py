@@ -1,9 +1,11 @@
 """A breast's geometry in one view, found with no weights."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
@@ -33,6 +35,11 @@ class Breast(Canonical):
     def nipple_line_direction(self) -> Array:
         """A unit vector, from the nipple towards the chest."""
         return (self.nipple_line_end_xy - self.nipple_xy) / self.nipple_line_px
+
+    @cached_property
+    def skin_px(self) -> Array:
+        """How far each pixel lies inside the outline. The film's edge is no skin."""
+        return np.minimum(ndimage.distance_transform_edt(self.mask), len(self.mask))
 
     def nipple_distance_px(self, points_xy: ArrayLike) -> Array:
         return np.linalg.norm(np.asarray(points_xy, float) - self.nipple_xy, axis=-1)

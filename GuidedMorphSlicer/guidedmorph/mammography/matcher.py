@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy import ndimage
 from torch import Tensor
 
 from guidedmorph.geometry.separable import tensor
 from guidedmorph.geometry.space import Array
+from guidedmorph.mammography.band import depth_px, scale_between
 from guidedmorph.mammography.breast import Breast
 from guidedmorph.mammography.reading import Reading, read
 from guidedmorph.networks.loading import load_network
@@ -72,22 +74,21 @@ def evidence(network: MatcherNetwork, source: Seen, other: Seen, at_xy: Array, f
     click_score, click_measures, click_patch = source.reading.described(source.reading.best_near(at_xy)[None])
     scores, measures, patches = other.reading.described(other.reading.regions_xy)
     places = [
-        tensor(place_features(seen.breast, points_xy), scores.device)
-        for seen, points_xy in ((source, at_xy[None]), (other, other.reading.regions_xy))
+        tensor(place_features(seen.breast, partner.breast, points_xy), scores.device)
+        for seen, partner, points_xy in ((source, other, at_xy[None]), (other, source, other.reading.regions_xy))
     ]
     suits = network.geometry(*(places if from_cc else places[::-1]))
     unlike = (measures - click_measures).abs().clamp(max=2)
     return torch.stack([scores, suits, patches @ click_patch[0], *unlike.T], dim=1), click_score[0]
 
 
-def place_features(breast: Breast, points_xy: Array) -> Array:
-    """(N, features). The first is the distance from the nipple over the length of the posterior nipple line."""
+def place_features(breast: Breast, partner: Breast, points_xy: Array) -> Array:
+    """(N, features), at a scale half way between the two views'. The first is the depth behind the nipple."""
     along, across = breast.along_and_across_px(points_xy)
-    distance, line_px = breast.nipple_distance_px(points_xy), breast.nipple_line_px
-    size_px = np.sqrt(np.count_nonzero(breast.mask))
-    relative = [distance / line_px, along / line_px, across / line_px, np.abs(across) / line_px, distance / size_px]
-    absolute = [distance, along, points_xy[:, 0], np.full(len(along), line_px), np.full(len(along), size_px)]
-    return np.stack([*relative, *(np.array(absolute) / _USUAL_PX)], axis=1)
+    depth, skin = depth_px(breast, points_xy), ndimage.map_coordinates(breast.skin_px, points_xy.T[::-1], order=1)
+    scaled = np.array([depth, across, along, points_xy[:, 0], skin]) * scale_between(breast, partner) ** 0.5 / _USUAL_PX
+    relative = np.array([depth, np.abs(across), breast.nipple_distance_px(points_xy)]) / breast.nipple_line_px
+    return np.concatenate([scaled, relative]).T
 
 
 def _ranked(reading: Reading, chances: Tensor) -> list[Candidate]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, max_pool2d, relu
 
-PLACE_FEATURES, PAIR_FEATURES = 10, 5
+PLACE_FEATURES, PAIR_FEATURES = 8, 5
 _HEAD_CHANNELS, _AGREEMENTS = 32, 3
 _STRIDE = 4
 
@@ -73,7 +73,7 @@ class _Block(nn.Module):
 class Geometry(nn.Module):
     """How well a place in the CC suits one in the MLO: a few sums of their features that should be near zero.
 
-    The first begins as the paper's difference of relative nipple distances.
+    The first begins as the paper's difference of nipple distances.
     """
 
     def __init__(self) -> None:

@@ -18,7 +18,7 @@ from guidedmorph.training.tasks.films import FOUND_PX, KINDS, breast_of, normal_
 
 _DECOYS = 128
 _MOST_PAIRS = 5000
-_GEOMETRY_DECAY, _CLASSIFIER_DECAY = 0.3, 0.3  # for each unit squared, against the sum of the log likelihoods
+_GEOMETRY_DECAY, _CLASSIFIER_DECAY = 1.0, 0.3  # for each unit squared, against the sum of the log likelihoods
 
 
 class _Click(NamedTuple):
@@ -32,11 +32,11 @@ def fit_geometry(network: MatcherNetwork, samples: Iterable[Sample], preprocessi
     """Each mass must pick its partner from among places all over the other breast."""
     random, places = np.random.default_rng(0), {kind: list[Array]() for kind in KINDS}
     for sample, _ in zip(samples, range(_MOST_PAIRS), strict=False):
-        for kind in KINDS:
-            breast = breast_of(sample, kind, preprocessing)
+        breasts = [breast_of(sample, kind, preprocessing) for kind in KINDS]
+        for kind, breast, partner in zip(KINDS, breasts, breasts[::-1], strict=True):
             for centre_xy in sample[f"{kind}_masses"][:, :2]:
                 decoys_xy = random.choice(np.argwhere(breast.mask), _DECOYS)[:, ::-1]
-                places[kind].append(place_features(breast, np.vstack([centre_xy, decoys_xy])))
+                places[kind].append(place_features(breast, partner, np.vstack([centre_xy, decoys_xy])))
     geometry = network.geometry
     cc, mlo = (tensor(places[kind], geometry.sums.device) for kind in KINDS)
 
