@@ -58,7 +58,9 @@ def main(manifest, source=SHIPPED_MODEL):
         # A marker on the best wrong candidate would draw a matcher that leans on markers.
         wrong = np.flatnonzero(errors > 10)[0]
         decoy_xy = np.array([answer["candidates"][wrong][axis] for axis in "xy"])
-        again = guidedmorph.match(marked(images["cc"], decoy_xy), images["mlo"], at=centres["mlo"], from_view="mlo", model=model)
+        again = guidedmorph.match(
+            marked(images["cc"], decoy_xy), images["mlo"], at=centres["mlo"], from_view="mlo", model=model
+        )
         found["MLO to CC"].append(errors[0] < 10)
         found["MLO to CC, with a marker on the best wrong candidate"].append(errors_px(again, centres["cc"])[0] < 10)
 
@@ -68,7 +70,8 @@ def main(manifest, source=SHIPPED_MODEL):
         print(f"{name}: {np.mean(values):.1%}")
     for low, high in ((0, 0.4), (0.4, 0.7), (0.7, 0.9), (0.9, 1.01)):
         among = (low <= scores) & (scores < high)
-        print(f"{among.sum()} first scores from {low}: mean {scores[among].mean():.2f}, right {np.mean(first[among] < 10):.2f}")
+        mean, right = scores[among].mean(), np.mean(first[among] < 10)
+        print(f"{among.sum()} first scores from {low}: mean {mean:.2f}, right {right:.2f}")
 
 
 if __name__ == "__main__":

@@ -22,6 +22,7 @@ MOST_CANDIDATES = 5
 
 _CONVINCING = 0.4  # the chance that one of the first three is the finding
 _PAIRED_REGIONS, _LEAST_PAIR_SCORE = 6, 0.02
+_NIPPLE_PX, _NIPPLE_COST = 8.0, 1.5
 _USUAL_PX = 100.0
 
 
@@ -46,7 +47,13 @@ class Matcher:
 
     @torch.no_grad()
     def candidates(
-        self, source: Breast, source_reading: Reading, at_xy: Array, other: Breast, other_reading: Reading, from_cc: bool
+        self,
+        source: Breast,
+        source_reading: Reading,
+        at_xy: Array,
+        other: Breast,
+        other_reading: Reading,
+        from_cc: bool,
     ) -> list[Candidate]:
         """Best first."""
         seen = Seen(source, source_reading), Seen(other, other_reading)
@@ -58,7 +65,12 @@ class Matcher:
     ) -> list[tuple[Candidate, Candidate, float]]:
         """With no click, each of the CC's regions stands for one, weighted by its share of the votes."""
         found = []
-        for region in _ranked(cc_reading, cc_reading.described(cc_reading.regions_xy)[0].softmax(0))[:_PAIRED_REGIONS]:
+        scores = cc_reading.described(cc_reading.regions_xy)[0]
+        # A nipple is round and shows in both views, but is no finding.
+        scores = scores - _NIPPLE_COST * tensor(
+            cc.nipple_distance_px(cc_reading.regions_xy) < _NIPPLE_PX, scores.device
+        )
+        for region in _ranked(cc_reading, scores.softmax(0))[:_PAIRED_REGIONS]:
             for partner in self.candidates(cc, cc_reading, region.xy, mlo, mlo_reading, True):
                 found.append((region, partner, region.score * partner.score))
         likely = [pair for pair in found if pair[2] >= _LEAST_PAIR_SCORE]

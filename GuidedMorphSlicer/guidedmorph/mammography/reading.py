@@ -78,7 +78,8 @@ def read(detector: Detector, image: Array) -> Reading:
     logit, x, y, log_radius = votes.flatten(2).unbind(1)
     y = torch.stack([y[0], rows - 1 - y[1]])
     down, across = (
-        _gaussian(torch.arange(count, device=x.device) - at[..., None], _VOTE_PX) for at, count in ((y, rows), (x, columns))
+        _gaussian(torch.arange(count, device=x.device) - at[..., None], _VOTE_PX)
+        for at, count in ((y, rows), (x, columns))
     )
     top = logit.max()
     weighted = down * (logit - top).clamp(min=-25).exp()[..., None]

@@ -1,6 +1,7 @@
 """The object-level method: a detector of masses, and a classifier of pairs. It needs torch alone."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -29,7 +30,7 @@ class Detector(nn.Module):
         widths = [channels, channels, 2 * channels, 4 * channels]
         self.layer1, self.layer2, self.layer3 = (
             nn.Sequential(*(_Block(before if n == 0 else after, after) for n in range(blocks)))
-            for before, after in zip(widths, widths[1:], strict=False)
+            for before, after in pairwise(widths)
         )
         self.taps = nn.ModuleList(nn.Conv2d(width, _HEAD_CHANNELS, 1) for width in widths[1:])
         self.head = nn.Sequential(

@@ -78,7 +78,9 @@ class Loop:
         network.load_state_dict({name: torch.tensor(weight) for name, weight in best.weights.items()})
         if figures := self._task.finish(network, *((one.read() for one in part) for part in (training, validation))):
             with replacing_in(self._folder, MODEL) as scratch:
-                write_model(scratch, replace(best, weights=self._learner.weights(), validation=best.validation | figures))
+                write_model(
+                    scratch, replace(best, weights=self._learner.weights(), validation=best.validation | figures)
+                )
 
     def _completes(self, parts: int) -> bool:
         """Whether this step ends one of so many equal parts of the run."""

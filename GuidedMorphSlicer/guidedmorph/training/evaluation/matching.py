@@ -48,7 +48,7 @@ class MatcherProtocol(Protocol):
         return [method for name in self._matchers for method in (*(f"{name}, {part}" for part in _PARTS), name)]
 
     def outcomes(self, row: Row) -> dict[str, Outcome]:
-        outcomes = {}
+        outcomes: dict[str, Outcome] = {}
         for name, (model, matcher) in self._matchers.items():
             methods = {part: f"{name}, {part}" for part in _PARTS} | {"": name}
             try:

@@ -104,7 +104,7 @@ class MatcherTask(Task):
                 moved[0, y : y + 2, x : x + 2] += random.uniform(0.1, 0.5)
         corner = new_xy - random.uniform(_RIM_PX, self._crop_px - _RIM_PX)
         x, y = corner = corner.clip(0, (columns, rows) - self._crop_px).astype(int)
-        found = np.tile(np.float32([0, 0, 1, 0]), (_MOST_MASSES, 1))
+        found = np.tile(np.array([0, 0, 1, 0], np.float32), (_MOST_MASSES, 1))
         centres = (masses[:, :2] - old_xy) @ np.linalg.inv(to_old).T + new_xy - corner
         is_there = ((centres >= 0) & (centres <= self._crop_px)).all(1)
         found[: len(masses)] = np.column_stack([centres, masses[:, 2] / np.sqrt(zoom.prod()), is_there])

@@ -8,15 +8,13 @@ from torch import Tensor, nn
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
-from guidedmorph.io.mammograms import read_mammogram
 from guidedmorph.io.manifest import SCANS, Row
 from guidedmorph.mammography.dense import agreement, carried, check_preprocessing, picture, pyramid_error
-from guidedmorph.mammography.view import Kind, View
 from guidedmorph.networks.dense import DenseNet, area_ratio, sampled, total_variation
 from guidedmorph.training.recipe import Recipe
 from guidedmorph.training.task import Sample, Task
+from guidedmorph.training.tasks.films import outlined_views
 
-_KINDS: dict[str, Kind] = {"fixed": "cc", "moving": "mlo"}
 _SQUEEZED = 0.6  # an area ratio. Unchecked, the lesions' term sends all tissue to where lesions are commonest
 
 
@@ -93,16 +91,12 @@ class DenseTask(Task):
 
 def read_sample(row: Row, preprocessing: dict[str, Any]) -> Sample:
     """Both pictures, and the centres (lesion, view, xy) in them of the lesions that both views outline."""
-    if row.id.startswith("letters-") and preprocessing["images"] == "films":
-        raise InputError("It holds generated letters, and no breast; train with --set preprocessing.images=letters.")
     sample, centres = {}, []
-    for side, kind in _KINDS.items():
-        pixels, tags = read_mammogram(row.files[side], f"{side} image")
-        made = picture(View(pixels, **tags), kind, preprocessing)
+    for side, (kind, (view, lesions)) in zip(SCANS, outlined_views(row, preprocessing).items(), strict=True):
+        made = picture(view, kind, preprocessing)
         sample[side], sample[f"{side}_step_xy"] = made.image, made.step_xy
-        centres.append({value: made.from_file(xy) for value, xy in _centres_xy(row, side, pixels.shape).items()})
-    paired = [[centres[0][value], centres[1][value]] for value in centres[0] if value in centres[1]]
-    return sample | {"lesions_xy": np.array(paired, np.float32).reshape(-1, 2, 2)}
+        centres.append(made.from_file(lesions[:, :2]))
+    return sample | {"lesions_xy": np.stack(centres, axis=1).astype(np.float32)}
 
 
 def measured(sample: Sample, field: Array, images: str) -> dict[str, float]:
@@ -115,18 +109,6 @@ def measured(sample: Sample, field: Array, images: str) -> dict[str, float]:
 
 def _misses_xy(sample: Sample, field: Array) -> Array:
     return carried(field, sample["lesions_xy"][:, 0]) - sample["lesions_xy"][:, 1]
-
-
-def _centres_xy(row: Row, side: str, shape: tuple[int, ...]) -> dict[float, Array]:
-    if (column := f"{side}_lesions") not in row.files:
-        return {}
-    labels = read_mammogram(row.files[column], f"file under {column}")[0]
-    if labels.shape != shape:
-        raise InputError(f"The file under {column} is not the size of its view; outline the lesions on that view.")
-    places = np.nonzero(labels)
-    values, lesion = np.unique(labels[places], return_inverse=True)
-    x, y = (np.bincount(lesion, place) / np.bincount(lesion) for place in places[::-1])
-    return dict(zip(values.tolist(), np.transpose([x, y]), strict=True))
 
 
 def _jittered(images: Tensor, lesion_xy: Tensor, jitter: Tensor) -> tuple[Tensor, Tensor]:
