@@ -33,7 +33,7 @@ def marked(image, xy):
 
 def main(manifest, source=SHIPPED_MODEL):
     model, rows, found = guidedmorph.read_model(source), read_manifest(manifest), defaultdict(list)
-    for row in (row for row, is_seen in zip(rows, seen_rows(model, rows), strict=True) if not is_seen):
+    for row in (row for row, is_seen in zip(rows, seen_rows([model], rows), strict=True) if not is_seen):
         images, masks = (
             {kind: np.asarray(Image.open(row.files[side + suffix])) for kind, side in SIDES.items()}
             for suffix in ("", "_lesions")

@@ -21,7 +21,7 @@ from guidedmorph.training.recipe import read_recipe
 TINY = {
     "architecture.channels": 8,
     "architecture.blocks": 1,
-    "architecture.enlargement": 1.0,
+    "architecture.enlargements": [1.0],
     "preprocessing.images": "letters",
     "training.pretrained": "",
     "training.bfloat16": False,
@@ -36,9 +36,10 @@ class Brightest(torch.nn.Module):
 
     def __init__(self):
         super().__init__()
+        self.enlargements = [1.0, 2.0]
         self.gain = torch.nn.Parameter(torch.tensor(0.3))
 
-    def forward(self, pictures):
+    def forward(self, pictures, enlargement):
         y, x = torch.ones_like(pictures[0, 0]).nonzero().T.float().unflatten(1, pictures.shape[2:])
         return torch.stack(torch.broadcast_tensors(self.gain * pictures[:, 0], x, y, x * 0 + 2), 1), pictures
 
@@ -88,9 +89,9 @@ def test_it_learns_to_match_letters_that_it_never_saw(tmp_path):
 
 
 def test_pretrained_weights_are_taken_by_name_or_refused(tmp_path):
-    detector, path = Detector(8, 1, 1.0), str(tmp_path / "weights.safetensors")
+    detector, path = Detector(8, 1, [1.0]), str(tmp_path / "weights.safetensors")
     save_file({"conv1.weight": torch.ones(8, 3, 7, 7), "fc.bias": torch.zeros(9)}, path)
     pretrained_weights(path, detector)
     assert (detector.conv1.weight == 1).all()
     with pytest.raises(InputError, match="do not fit"):
-        pretrained_weights(path, Detector(4, 1, 1.0))
+        pretrained_weights(path, Detector(4, 1, [1.0]))

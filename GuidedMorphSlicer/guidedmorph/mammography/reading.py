@@ -71,10 +71,23 @@ def used_columns(image: Array) -> int:
 
 @torch.no_grad()
 def read(detector: Detector, image: Array) -> Reading:
-    """The picture and its mirror image both vote, so neither way up is favoured."""
+    """The picture and its mirror image both vote, so neither way up is favoured, and each at several sizes."""
     picture = channels(tensor(image[None, :, : used_columns(image)], next(detector.parameters()).device))
-    votes, features = detector(torch.cat([picture, picture.flip(2)]))
-    rows, columns = picture.shape[2:]
+    passes = [detector(torch.cat([picture, picture.flip(2)]), each) for each in detector.enlargements]
+    scores, log_radii = torch.stack([_counted(votes, *picture.shape[2:]) for votes, _ in passes]).mean(0)
+    upright, mirrored = passes[0][1]
+    features = upright + mirrored.flip(1)
+    return Reading(
+        scores,
+        log_radii,
+        _blurred(picture[0, 1], 3) / (18 * np.pi),
+        features - features.mean((1, 2), keepdim=True),
+        _peaks_xy(scores, image[:, : picture.shape[3]] > 0),
+    )
+
+
+def _counted(votes: Tensor, rows: int, columns: int) -> Tensor:
+    """The scores and the log radii, from the votes of a picture and of its mirror image."""
     logit, x, y, log_radius = votes.flatten(2).unbind(1)
     y = torch.stack([y[0], rows - 1 - y[1]])
     down, across = (
@@ -84,16 +97,8 @@ def read(detector: Detector, image: Array) -> Reading:
     top = logit.max()
     weighted = down * (logit - top).clamp(min=-25).exp()[..., None]
     density = (weighted.mT @ across).clamp(min=1e-20)
-    scores = (density.log() + top).clamp(min=_LEAST_SCORE).mean(0)
     log_radii = ((weighted * log_radius[..., None]).mT @ across).sum(0) / density.sum(0)
-    features = features[0] + features[1].flip(1)
-    return Reading(
-        scores,
-        log_radii,
-        _blurred(picture[0, 1], 3) / (18 * np.pi),
-        features - features.mean((1, 2), keepdim=True),
-        _peaks_xy(scores, image[:, :columns] > 0),
-    )
+    return torch.stack([(density.log() + top).clamp(min=_LEAST_SCORE).mean(0), log_radii])
 
 
 def _peaks_xy(scores: Tensor, mask: Array) -> Array:

@@ -1,6 +1,6 @@
 """The object-level method: a detector of masses, and a classifier of pairs. It needs torch alone."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -11,21 +11,24 @@ from torch.nn.functional import interpolate, max_pool2d, relu
 PLACE_FEATURES, PAIR_FEATURES = 8, 5
 _HEAD_CHANNELS, _AGREEMENTS = 32, 3
 _STRIDE = 4
+_MOST_ENLARGEMENTS = 8
 
 
 class MatcherNetwork(nn.Module):
     def __init__(self, architecture: Mapping[str, Any]) -> None:
         super().__init__()
-        self.detector = Detector(architecture["channels"], architecture["blocks"], architecture["enlargement"])
+        self.detector = Detector(architecture["channels"], architecture["blocks"], architecture["enlargements"])
         self.geometry, self.classifier = Geometry(), Classifier()
 
 
 class Detector(nn.Module):
     """The first three stages of a ResNet-18, under its usual names, so that ImageNet weights fit."""
 
-    def __init__(self, channels: int, blocks: int, enlargement: float) -> None:
+    def __init__(self, channels: int, blocks: int, enlargements: Sequence[float]) -> None:
         super().__init__()
-        self._enlargement, self.cell_px = enlargement, _STRIDE / enlargement
+        if not 0 < len(enlargements) <= _MOST_ENLARGEMENTS or not all(0.5 <= each <= 4 for each in enlargements):
+            raise ValueError(enlargements)
+        self.enlargements, self.cell_px = enlargements, _STRIDE / enlargements[0]  # it is trained at the first
         self.conv1, self.bn1 = nn.Conv2d(3, channels, 7, 2, 3, bias=False), nn.BatchNorm2d(channels)
         widths = [channels, channels, 2 * channels, 4 * channels]
         self.layer1, self.layer2, self.layer3 = (
@@ -41,12 +44,13 @@ class Detector(nn.Module):
         )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, pictures: Tensor, enlargement: float | None = None) -> tuple[Tensor, Tensor]:
         """Each cell's vote (B, 4, rows, columns): its logit, a centre's x and y, and the log of a radius in pixels.
 
         With them come the features that describe a patch.
         """
-        enlarged = interpolate(pictures, scale_factor=self._enlargement, mode="bilinear")
+        enlargement = enlargement or self.enlargements[0]
+        enlarged = interpolate(pictures, scale_factor=enlargement, mode="bilinear")
         stem = relu(self.bn1(self.conv1(enlarged.contiguous(memory_format=torch.channels_last))))
         stages = [self.layer1(max_pool2d(stem, 3, 2, 1))]
         for layer in (self.layer2, self.layer3):
@@ -54,7 +58,7 @@ class Detector(nn.Module):
         size = stages[0].shape[2:]
         merged = sum(interpolate(tap(x), size, mode="bilinear") for tap, x in zip(self.taps, stages, strict=True))
         logit, x, y, log_radius = self.head(merged).float().unbind(1)
-        cells_y, cells_x = (self.cell_px * torch.arange(count, device=x.device) for count in size)
+        cells_y, cells_x = (_STRIDE / enlargement * torch.arange(count, device=x.device) for count in size)
         return torch.stack([logit, cells_x + 4 * x, cells_y[:, None] + 4 * y, log_radius + 2], 1), stages[1].float()
 
 

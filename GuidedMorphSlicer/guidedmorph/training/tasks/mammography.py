@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import grid_sample
 
+from guidedmorph.errors import InputError
 from guidedmorph.io.manifest import Row
 from guidedmorph.mammography.reading import channels, read, used_columns
 from guidedmorph.networks.matcher import MatcherNetwork
@@ -31,7 +32,8 @@ class MatcherTask(Task):
         recipe.choice("preprocessing.images", ("films", "letters"))
         recipe.within("architecture.channels", 4, 256)
         recipe.within("architecture.blocks", 1, 8)
-        recipe.within("architecture.enlargement", 0.5, 4)
+        if not 0 < len(recipe.within("architecture.enlargements", 0.5, 4)) <= 8:
+            raise InputError("The setting architecture.enlargements must list from one to eight numbers; correct it.")
         self._crop_px = np.array([recipe.within(f"training.crop_{name}", 32, 256) for name in ("columns", "rows")])
 
     def prepare(self, row: Row) -> Sample:
