@@ -58,11 +58,12 @@ def main(manifest, source=SHIPPED_MODEL):
         # A marker on the best wrong candidate would draw a matcher that leans on markers.
         wrong = np.flatnonzero(errors > 10)[0]
         decoy_xy = np.array([answer["candidates"][wrong][axis] for axis in "xy"])
-        again = guidedmorph.match(
-            marked(images["cc"], decoy_xy), images["mlo"], at=centres["mlo"], from_view="mlo", model=model
-        )
         found["MLO to CC"].append(errors[0] < 10)
-        found["MLO to CC, with a marker on the best wrong candidate"].append(errors_px(again, centres["cc"])[0] < 10)
+        for place, xy in (("the best wrong candidate", decoy_xy), ("the mass", centres["cc"])):
+            again = guidedmorph.Mammograms(marked(images["cc"], xy), images["mlo"], model=model).match(
+                centres["mlo"], "mlo"
+            )
+            found[f"MLO to CC, with a marker on {place}"].append(errors_px(again, centres["cc"])[0] < 10)
 
     first, three, scores = (np.array(found.pop(name)) for name in ("first", "three", "score"))
     print(f"{len(first)} clicks; median error {np.median(first):.2f} px")

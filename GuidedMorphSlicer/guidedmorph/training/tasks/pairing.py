@@ -18,7 +18,7 @@ from guidedmorph.training.tasks.films import FOUND_PX, KINDS, breast_of, normal_
 
 _DECOYS = 128
 _MOST_PAIRS = 5000
-_GEOMETRY_DECAY, _CLASSIFIER_DECAY = 1.0, 0.3  # for each unit squared, against the sum of the log likelihoods
+_FIRMLY, _LOOSELY = 1.0, 0.1  # for each unit squared, against the sum of the log likelihoods
 
 
 class _Click(NamedTuple):
@@ -44,7 +44,8 @@ def fit_geometry(network: MatcherNetwork, samples: Iterable[Sample], preprocessi
         both_ways = torch.cat([geometry(cc[:, :1], mlo), geometry(cc, mlo[:, :1])])
         return -both_ways.log_softmax(1)[:, 0].sum()
 
-    _minimise(misfit, geometry, _GEOMETRY_DECAY)
+    _restart(geometry)
+    _minimise(misfit, list(geometry.parameters()), _FIRMLY)
 
 
 def calibrated(
@@ -65,10 +66,17 @@ def calibrated(
     pairs[..., 0] -= 1e4 * is_padding
     scores = torch.stack([click.score for click in clicks])
 
-    def misfit() -> Tensor:
-        return -network.classifier(pairs, scores).log_softmax(1).masked_fill(~is_right, -1e4).logsumexp(1).sum()
+    classifier, has_partner = network.classifier, ~is_right[:, -1]
 
-    _minimise(misfit, network.classifier, _CLASSIFIER_DECAY)
+    def misfit(logits: Tensor, is_wanted: Tensor) -> Tensor:
+        return -logits.log_softmax(1).masked_fill(~is_wanted, -1e4).logsumexp(1).sum()
+
+    # The ranking comes first and alone, or telling masses from normal tissue would bend it.
+    _restart(classifier)
+    _minimise(
+        lambda: misfit(classifier(pairs, scores)[has_partner, :-1], is_right[has_partner, :-1]), [classifier.pair]
+    )
+    _minimise(lambda: misfit(classifier(pairs, scores), is_right), [classifier.none])
     with torch.no_grad():
         hits = is_right.gather(1, network.classifier(pairs, scores)[:, :-1].argmax(1, keepdim=True))[:, 0]
     return {"first_found_share": float(hits[[click.is_on_a_mass for click in clicks]].float().mean())}
@@ -88,10 +96,13 @@ def _clicks(
             yield _Click(pairs, score, torch.tensor(is_right, device=score.device), bool(np.isfinite(partner_xy[0])))
 
 
-def _minimise(misfit: Callable[[], Tensor], part: nn.Module, decay: float) -> None:
-    """From the part's first values, and held to them, so that a second fit gives the same answer."""
+def _restart(part: nn.Module) -> None:
+    """So that a second fit gives the same answer."""
     part.load_state_dict(type(part)().state_dict())
-    weights = list(part.parameters())
+
+
+def _minimise(misfit: Callable[[], Tensor], weights: list[nn.Parameter], decay: float = _LOOSELY) -> None:
+    """The weights are held to their first values."""
     firsts = [weight.detach().clone() for weight in weights]
     optimiser = torch.optim.LBFGS(weights, max_iter=150, line_search_fn="strong_wolfe")
 
