@@ -108,3 +108,15 @@ def test_geometry_and_a_refusal_load_no_torch(files):
     command = [sys.executable, "-c", script, "match", *files, "--at", "5,5"]
     ran = subprocess.run(command, capture_output=True, text=True, cwd=home)
     assert ran.stdout == "2 False\n" and ran.stderr.count("\n") == 1 and "outside the breast" in ran.stderr
+
+
+def test_both_shipped_models_run_without_any_optional_package(files, tmp_path):
+    script = (
+        "import sys; sys.modules.update(dict.fromkeys(['monai', 'einops', 'matplotlib', 'huggingface_hub'])); "
+        "from guidedmorph.cli.main import main; *views, out = sys.argv[1:]; "
+        "sys.exit(main(['match', *views, '--picture', out + '.png']) or main(['warp', *views, '--out', out]))"
+    )
+    command = [sys.executable, "-c", script, *files, str(tmp_path / "out")]
+    ran = subprocess.run(command, capture_output=True, text=True, cwd=Path(guidedmorph.__file__).parents[1])
+    assert ran.returncode == 0, ran.stderr
+    assert ran.stdout.startswith("Likely pairs:") and (tmp_path / "out/mlo-to-cc.h5").exists()

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from guidedmorph import extras
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
 from guidedmorph.io.files import FilePath, check_format_version, readable
@@ -36,7 +35,6 @@ def write_tensors(path: Path, arrays: Mapping[str, Array], description: Mapping[
 
 def read_tensors(path: FilePath, what: str, kind: str, newest: int) -> tuple[dict[str, Array], dict[str, Any]]:
     """The arrays and description of a file whose format is `kind`."""
-    extras.require("models")
     from safetensors import SafetensorError, safe_open
 
     with readable(path, what).open("rb") as start:
