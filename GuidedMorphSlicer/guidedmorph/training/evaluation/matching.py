@@ -8,9 +8,7 @@ import numpy as np
 import torch
 
 from guidedmorph.io.manifest import Row
-from guidedmorph.io.model_file import read_model
 from guidedmorph.mammography.matcher import Matcher, Seen, evidence, is_convincing
-from guidedmorph.matching import SHIPPED_MODEL
 from guidedmorph.networks.model import Model
 from guidedmorph.registration.device import choose_device
 from guidedmorph.training.evaluation.protocol import Protocol, failure
@@ -38,9 +36,8 @@ class MatcherProtocol(Protocol):
 
     @cached_property
     def _matchers(self) -> dict[str, tuple[Model, Matcher]]:
-        given = {name: model for name, model in self.entrants.models.items() if model.purpose == "mammography"}
+        models = {name: model for name, model in self.entrants.models.items() if model.purpose == "mammography"}
         device = choose_device(self.entrants.device)
-        models = given or {"default": read_model(SHIPPED_MODEL)}
         return {name: (model, Matcher(model, device)) for name, model in models.items()}
 
     @property
