@@ -218,7 +218,7 @@ class Mammograms:
                 "give the column and then the row, counted from 0."
             )
         at_xy = breast.from_file((x, y))
-        if np.linalg.norm(np.argwhere(breast.mask)[:, ::-1] - at_xy, axis=1).min() > _SKIN_MARGIN_PX:
+        if breast.outside_px(at_xy) > _SKIN_MARGIN_PX:
             raise InputError(
                 f"The point lies outside the breast in the {view.upper()} view; "
                 "choose one inside, or correct the outline."

@@ -218,3 +218,11 @@ def test_images_that_do_not_look_like_a_pair_are_refused():
 def test_a_click_that_is_not_on_the_breast_is_refused(at, message):
     with pytest.raises(InputError, match=message):
         Mammograms(phantom().cc, phantom().mlo).match(at)
+
+
+def test_a_nipple_may_lie_a_little_outside_the_breast_but_not_far():
+    views = Mammograms(phantom().cc, phantom().mlo)
+    x, y = views.geometry("mlo")["nipple_xy"]
+    assert views.correct("mlo", Corrections(nipple_xy=(x + 40, y)))["nipple_xy"] == pytest.approx([x + 40, y])
+    with pytest.raises(InputError, match="nipple lies far outside the breast"):
+        views.correct("mlo", Corrections(nipple_xy=(10 * x, y)))

@@ -15,6 +15,7 @@ from guidedmorph.mammography.nipple import find_nipple
 from guidedmorph.mammography.view import Corrections, Kind, View
 
 _SHORTEST_LINE_PX = 5
+_FARTHEST_NIPPLE_PX = 64  # from the outline, which may miss the skin or be cut off by the film's edge
 _PLAIN_EDGE = 3.3  # a muscle this plain in the lower corner alone shows that an MLO is upside down
 
 
@@ -71,9 +72,13 @@ def with_landmarks(picture: Canonical, kind: Kind, corrections: Corrections) -> 
         pectoral = picture.from_file(corrections.pectoral_line_xy)
     else:
         pectoral = CHEST_WALL_XY if kind == "cc" else find_muscle(picture)[0]
-    nipple = (
-        find_nipple(picture.mask, kind) if corrections.nipple_xy is None else picture.from_file(corrections.nipple_xy)
-    )
+    if corrections.nipple_xy is None:
+        nipple = find_nipple(picture.mask, kind)
+    elif picture.outside_px(nipple := picture.from_file(corrections.nipple_xy)) > _FARTHEST_NIPPLE_PX:
+        raise InputError(
+            f"The {kind.upper()} view's nipple lies far outside the breast; give its column and then its row, "
+            "or correct the outline first."
+        )
     if corrections.pectoral_line_xy is None and nipple[0] - _foot(nipple, pectoral)[0] < nipple[0] / 4:
         pectoral = CHEST_WALL_XY  # what was found is no muscle
     if np.linalg.norm(pectoral[1] - pectoral[0]) < _SHORTEST_LINE_PX:

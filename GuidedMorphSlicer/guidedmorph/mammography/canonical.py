@@ -34,6 +34,10 @@ class Canonical:
     def to_file(self, points_xy: ArrayLike) -> Array:
         return self.origin_xy + np.asarray(points_xy, float) * self.step_xy
 
+    def outside_px(self, point_xy: Array) -> float:
+        """How far the point lies from the breast's nearest pixel."""
+        return float(np.linalg.norm(np.argwhere(self.mask)[:, ::-1] - point_xy, axis=1).min())
+
     def from_file(self, points_xy: ArrayLike) -> Array:
         return (np.asarray(points_xy, float) - self.origin_xy) / self.step_xy
 
