@@ -102,6 +102,8 @@ class Mammograms:
         self.notes = pairing.check_looks(self.breasts["cc"], self.breasts["mlo"], is_vouched_for)
         if self.breasts["cc"].chest_wall != self.breasts["mlo"].chest_wall and not (first.side and second.side):
             self.notes.append("The two breasts point opposite ways; check that both views are of the same side.")
+        if cc_top and first.top not in (None, cc_top):
+            self.notes.append(f"The CC's tags put its {first.top} side at the top; check that it is the {cc_top}.")
         self._model, self._device = model, Settings(device=device).device
         self._matcher: Matcher | None = None
         self._readings: dict[Kind, Reading] = {}

@@ -120,3 +120,8 @@ def test_both_shipped_models_run_without_any_optional_package(files, tmp_path):
     ran = subprocess.run(command, capture_output=True, text=True, cwd=Path(guidedmorph.__file__).parents[1])
     assert ran.returncode == 0, ran.stderr
     assert ran.stdout.startswith("Likely pairs:") and (tmp_path / "out/mlo-to-cc.h5").exists()
+
+
+def test_a_top_of_the_cc_that_contradicts_the_tags_is_pointed_out(files):
+    assert Mammograms(*files, cc_top="lateral").notes == []
+    assert "tags put its lateral side at the top" in Mammograms(*files, cc_top="medial").notes[0]

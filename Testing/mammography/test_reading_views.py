@@ -164,3 +164,11 @@ def test_what_is_no_view_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(mammograms, "MAX_PIXELS", 4000)
     with pytest.raises(InputError, match="over the limit"):
         read_view(write_dicom(tmp_path / "large", RAMP))
+
+
+def test_oblong_pixels_need_a_spacing_since_the_breast_would_be_stretched(tmp_path):
+    pixels, tags = phantom().cc[::2], {"PixelAspectRatio": [2, 1]}
+    assert read_view(write_dicom(tmp_path / "a", pixels, ImagerPixelSpacing=[1, 0.5], **tags)).spacing_mm == (0.5, 1)
+    assert read_view(write_dicom(tmp_path / "b", pixels, PixelAspectRatio=[1, 1])).spacing_mm is None
+    with pytest.raises(InputError, match="oblong pixels"):
+        read_view(write_dicom(tmp_path / "c", pixels, **tags))

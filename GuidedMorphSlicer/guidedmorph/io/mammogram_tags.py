@@ -34,6 +34,9 @@ def check_mammogram(tags: Dataset, what: str) -> None:
         raise InputError(f"The {what} is not a mammogram (its modality is {tags.Modality}); give the 2D X-ray view.")
     if tags.get("PresentationIntentType") == "FOR PROCESSING":
         raise InputError(f"The {what} holds raw detector values; give its 'for presentation' image.")
+    aspect = _numbers(tags, "PixelAspectRatio")
+    if aspect and min(aspect) > 0 and max(aspect) > 1.02 * min(aspect) and not _spacing(tags):
+        raise InputError(f"The {what} has oblong pixels of unknown size; export it with a spacing, or square pixels.")
 
 
 def described(tags: Dataset) -> dict[str, Any]:
