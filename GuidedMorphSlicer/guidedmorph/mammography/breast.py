@@ -72,13 +72,9 @@ def with_landmarks(picture: Canonical, kind: Kind, corrections: Corrections) -> 
         pectoral = picture.from_file(corrections.pectoral_line_xy)
     else:
         pectoral = CHEST_WALL_XY if kind == "cc" else find_muscle(picture)[0]
-    if corrections.nipple_xy is None:
-        nipple = find_nipple(picture.mask, kind)
-    elif picture.outside_px(nipple := picture.from_file(corrections.nipple_xy)) > _FARTHEST_NIPPLE_PX:
-        raise InputError(
-            f"The {kind.upper()} view's nipple lies far outside the breast; give its column and then its row, "
-            "or correct the outline first."
-        )
+    nipple = (
+        find_nipple(picture.mask, kind) if corrections.nipple_xy is None else picture.from_file(corrections.nipple_xy)
+    )
     if corrections.pectoral_line_xy is None and nipple[0] - _foot(nipple, pectoral)[0] < nipple[0] / 4:
         pectoral = CHEST_WALL_XY  # what was found is no muscle
     if np.linalg.norm(pectoral[1] - pectoral[0]) < _SHORTEST_LINE_PX:
@@ -91,6 +87,10 @@ def with_landmarks(picture: Canonical, kind: Kind, corrections: Corrections) -> 
         raise InputError(
             f"The {kind.upper()} view's nipple does not lie in front of its chest wall; "
             "correct the nipple, the pectoral line or the chest wall's side."
+        )
+    if corrections.nipple_xy is not None and picture.outside_px(nipple) > _FARTHEST_NIPPLE_PX:
+        raise InputError(
+            f"The {kind.upper()} view's nipple lies far outside the breast; put it on the skin, or correct the outline."
         )
     frame = (picture.image, picture.mask, picture.origin_xy, picture.step_xy, picture.film_height_px)
     return Breast(*frame, kind, nipple, pectoral, end)
