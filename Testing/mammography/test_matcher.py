@@ -95,3 +95,11 @@ def test_pretrained_weights_are_taken_by_name_or_refused(tmp_path):
     assert (detector.conv1.weight == 1).all()
     with pytest.raises(InputError, match="do not fit"):
         pretrained_weights(path, Detector(4, 1, [1.0]))
+
+
+def test_with_no_click_the_mass_leads_and_no_place_is_listed_twice():
+    made = mammogram_pair(512)
+    pairs = guidedmorph.Mammograms(made.cc, made.mlo).pairs()["pairs"]
+    assert (pairs[0]["cc"]["x"], pairs[0]["cc"]["y"]) == pytest.approx(made.cc_mass_xy, abs=6)
+    for view in ("cc", "mlo"):
+        assert len({(pair[view]["x"], pair[view]["y"]) for pair in pairs}) == len(pairs)

@@ -73,8 +73,12 @@ class Matcher:
         for region in _ranked(cc_reading, scores.softmax(0))[:_PAIRED_REGIONS]:
             for partner in self.candidates(cc, cc_reading, region.xy, mlo, mlo_reading, True):
                 found.append((region, partner, region.score * partner.score))
-        likely = [pair for pair in found if pair[2] >= _LEAST_PAIR_SCORE]
-        return sorted(likely, key=lambda pair: -pair[2])[:MOST_CANDIDATES]
+        likely: list[tuple[Candidate, Candidate, float]] = []
+        for pair in sorted(found, key=lambda pair: -pair[2]):
+            is_taken = any(pair[0] is a or np.array_equal(pair[1].xy, b.xy) for a, b, _ in likely)
+            if pair[2] >= _LEAST_PAIR_SCORE and not is_taken:
+                likely.append(pair)
+        return likely[:MOST_CANDIDATES]
 
 
 def is_convincing(candidates: Sequence[Candidate]) -> bool:
