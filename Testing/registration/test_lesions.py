@@ -65,6 +65,12 @@ def share_marked(marks, where):
     return marked[where.values].mean()
 
 
+@pytest.mark.parametrize("radii_mm", [(5, 7), (14, 18)])
+def test_a_modest_change_is_not_absorbed(visits, site_ras, unchanged, radii_mm):
+    solution = solve(*with_tumours(visits, outlines(visits, site_ras, radii_mm, 0)))
+    assert volume_error(solution, unchanged, site_ras) < 0.06
+
+
 @pytest.mark.parametrize(
     ("radii_mm", "lobes"), [((7, 12), 0), ((13, 8), 0.3), ((-2, 10), 0.3)], ids=["shrank", "grew", "vanished"]
 )

@@ -1,13 +1,15 @@
 """Where the images have no say, and tissue is carried with its surroundings so that a lesion's change stays visible.
 
 A large change protects itself, by its mismatch. A small one would be absorbed without a trace, so a bright mass is
-watched: once its volume departs from that of the tissue round it, it is held for the rest of the fit.
+watched: once its volume departs from that of the tissue round it, it is held for the rest of the fit. A slight
+departure is enough where the mass plainly has another size in the other scan.
 """
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from guidedmorph.geometry.blur import Blur
 from guidedmorph.geometry.sampling import sample
 from guidedmorph.geometry.space import Array
 from guidedmorph.registration.comparison import Comparison
@@ -15,11 +17,14 @@ from guidedmorph.registration.field import Field, cofactors, jacobians
 from guidedmorph.registration.penalties import Lattice
 from guidedmorph.registration.region import ramp
 from guidedmorph.registration.scan import Image
+from guidedmorph.registration.similarity import ImageTerm
 
 _MASS_VOXEL_MM = 3.2  # blurs vessels and skin away
 _BRIGHT = (0.88, 0.97)  # of the brightest tissue
 _MOST_BRIGHT_SHARE = 0.08  # of the region: if more is nearly as bright, that is unsuppressed fat
 _SUSPECT_LOG_VOLUME = (0.16, 0.2)
+_BEGUN_LOG_VOLUME, _CHANGED_LOG_VOLUME = (0.02, 0.04), (0.3, 0.35)
+_MASS_REACH_MM = 12.0
 
 
 class Protection:
@@ -28,6 +33,7 @@ class Protection:
         self._excluded = comparison.fixed.excluded, comparison.moving.excluded
         self._masses: tuple[Image | None, Image | None] = (None, None)
         self._held: Image | None = None
+        self._both_masses: ImageTerm | None = None
         if watches_masses:
             voxel_mm, weight = comparison.voxel_mm(_MASS_VOXEL_MM), comparison.automatic.weight
             fixed, moving = comparison.fixed.level(voxel_mm), comparison.moving.level(voxel_mm)
@@ -35,6 +41,10 @@ class Protection:
                 _bright_masses(fixed, weight.on_parallel(fixed.grid)),
                 _bright_masses(moving, weight.on_any(moving.grid.moved(np.linalg.inv(affine_ras)))),
             )
+            if (ours := self._masses[0]) and (theirs := self._masses[1]):
+                grid = ours.grid.coarsened(1.8 * voxel_mm)  # only their sums are compared
+                coarse = Image(ours.on_parallel(grid), grid)
+                self._both_masses = ImageTerm(coarse, theirs, torch.ones_like(coarse.values))
 
     def held(self, field: Field, lattice: Lattice) -> Tensor:
         """From 0 to 1 at each knot. What was held before stays held."""
@@ -48,11 +58,24 @@ class Protection:
             around = lattice.near(log_volume * (1 - bright)) / (lattice.near(1 - bright) + 0.01)
             core = lattice.next_door(bright**2)
             departure = (lattice.next_door(log_volume * bright**2) - around * core) / (core + 0.05)
-            suspect = lattice.next_door(ramp(departure.abs(), *_SUSPECT_LOG_VOLUME) * bright)
+            suspicion = ramp(departure.abs(), *_SUSPECT_LOG_VOLUME)
+            if (unmet := self._unmet_log_volume(field, lattice)) is not None:
+                begun = ramp(departure * unmet.sign(), *_BEGUN_LOG_VOLUME)
+                suspicion = torch.maximum(suspicion, begun * ramp((departure + unmet).abs(), *_CHANGED_LOG_VOLUME))
+            suspect = lattice.next_door(suspicion * bright)
             # Any suspicion holds the whole mass, and its rim, where the pull comes from.
             held = torch.maximum(held, ramp(suspect, 0.002, 0.02) * ramp(lattice.next_door(bright), 0.01, 0.15))
         self._held = Image(held, field.knots)
         return held
+
+    def _unmet_log_volume(self, field: Field, lattice: Lattice) -> Tensor | None:
+        """How much more the field would have to swell each mass, for it to match the moving scan's."""
+        if not (term := self._both_masses):
+            return None
+        warped, is_scanned = term.warped(*term.reading(self._affine_ras, field))
+        near = Blur(term.fixed.grid, field.knots, _MASS_REACH_MM * lattice.stiffness.scale, warped.device)
+        ours, theirs = (near(values * is_scanned) + 1e-3 for values in (term.fixed.values, warped))
+        return (theirs / ours).log()
 
     def _at_knots(self, field: Field, fixed: Image | None, moving: Image | None) -> Tensor:
         found = fixed.on_parallel(field.knots) if fixed else torch.zeros_like(field.shift_mm[0])
