@@ -17,6 +17,9 @@ from guidedmorph.prostate_phantom import prostate_pair
 from guidedmorph.quality.checks import measure
 from guidedmorph.registration.dice import SIGMAS_MM, MultiscaleDice, one_sided
 from guidedmorph.registration.gland.elastic import BENDS, Modes, Motion
+from guidedmorph.registration.gland.fit import OutlineFit
+from guidedmorph.registration.gland.outline import Outline
+from guidedmorph.registration.gland.pose import Pose
 
 CPU = torch.device("cpu")
 
@@ -118,6 +121,32 @@ def test_a_wrong_header_changes_the_verdict_and_is_named(wrong, said):
     figures = checked(solved(with_ultrasound_moved(phantom(), wrong)))
     assert figures["verdict"] != "good"
     assert said in " ".join(figures["reasons"])
+
+
+def test_a_quarter_turn_in_the_header_is_undone_where_the_gland_has_a_shape():
+    grid = Grid((50, 70, 70), np.diag([1.0, 1.0, 1.4, 1]) @ translation((-35, -35, -25)))
+    at = grid.voxel_centres_ras()
+    lobes = [((0, 0, 0), (25, 15, 19)), ((14, -9, 4), (10, 11, 13)), ((-14, -9, 4), (10, 11, 13)), ((0, 7, 16), 9)]
+    gland = Volume(np.any([np.linalg.norm((at - at_mm) / mm, axis=-1) < 1 for at_mm, mm in lobes], 0), grid)
+    scan, turn = Volume(np.ones(grid.shape), grid), rotation((0, 0, 90))
+    drawn = moved(slipped(gland, 0), turn)
+    solution = solve(moved(scan, turn), scan, {"preset": "prostate"}, fixed_mask=drawn, moving_mask=gland)
+    points_ras = np.random.default_rng(0).uniform(-10, 10, (20, 3))
+    assert solution.match.is_reoriented
+    assert np.abs(solution.registration.forward(apply_matrix(turn, points_ras)) - points_ras).mean() < 1
+
+
+def test_a_usual_fit_is_no_surprise():
+    """The rules about orientation count from this zero."""
+    pair, surprises = phantom(), []
+    moving = Outline(pair.moving_gland, Volume(np.ones(pair.moving.grid.shape), pair.moving.grid), None, CPU)
+    for seed in range(3):
+        fixed = Outline(slipped(pair.fixed_gland, seed), pair.view, None, CPU)
+        start_ras = Pose(fixed, moving).centred(np.eye(3))
+        fit = OutlineFit(fixed, moving, start_ras, start_ras, 1.0)
+        fit.improve(5, None)
+        surprises.append(fit.surprise)
+    assert abs(np.mean(surprises)) < 25
 
 
 def test_the_users_start_settles_the_orientation():

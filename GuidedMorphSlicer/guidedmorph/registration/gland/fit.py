@@ -29,6 +29,7 @@ _PATCH_MM, _PATCH_WIDTH_MM = 1.0, 8.5  # an outline's error, and how far along t
 _BIAS_MM = 0.7  # one outline is drawn wide of the other all round
 _ROUGH_SHARE = 0.1  # a point that misses by much is less sure of its partner
 _FIXED_NORMAL_SHARE = 0.25  # the MRI's normals alone would lock its terraces on to the ultrasound's bumps
+_USUAL_FIT = 0.43  # the log likelihood of each miss in a usual fit; it follows from the errors above
 _MARGIN_OVER_SPREAD = 1.96  # set on simulated presses, so that over nine errors in ten are within it
 
 
@@ -89,7 +90,9 @@ class OutlineFit:
     def surprise(self) -> float:
         """Minus the log likelihood, against a usual fit's: about zero, however much of the outlines is shown."""
         root = self._belief.root
-        return float(self._belief.wanted @ self._belief.shares / 2 + root.diagonal().log().sum()) + 0.55 * len(root)
+        return float(self._belief.wanted @ self._belief.shares / 2 + root.diagonal().log().sum()) + _USUAL_FIT * len(
+            root
+        )
 
     @property
     def affine_ras(self) -> Array:
