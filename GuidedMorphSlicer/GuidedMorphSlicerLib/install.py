@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -19,6 +18,7 @@ from GuidedMorphSlicerLib.errors import Cancelled, WorkerError
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.install_builds import Build, no_console
 from GuidedMorphSlicerLib.install_plan import DECLINED, Plan, Python, is_ready, plan
+from GuidedMorphSlicerLib.turns import wait_for
 
 __all__ = ["DECLINED", "InstallError", "InstallJob", "Plan", "Python", "is_ready", "plan", "start"]
 
@@ -87,12 +87,7 @@ class InstallJob:
 
     def result(self) -> str:
         """Wait, and return a sentence with PyTorch's version and device; or raise InstallError or Cancelled."""
-        try:
-            while not self.poll():
-                time.sleep(_POLL_S)
-        except BaseException:  # Ctrl-C
-            self.cancel()
-            raise
+        wait_for(self.poll, self.cancel, _POLL_S)
         if self._error:
             raise self._error
         return self._sentence

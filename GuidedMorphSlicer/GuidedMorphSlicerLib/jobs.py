@@ -1,17 +1,14 @@
 """Work that runs outside Slicer's process, and ends as nodes in the scene."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from guidedmorph.progress import Progress
 from GuidedMorphSlicerLib.errors import Cancelled
-from GuidedMorphSlicerLib.turns import take_turn
+from GuidedMorphSlicerLib.turns import take_turn, wait_for
 from GuidedMorphSlicerLib.vtk_bridge import Node
 from GuidedMorphSlicerLib.worker import Call, Worker
 from GuidedMorphSlicerLib.writing import all_or_nothing
-
-_POLL_S = 0.005
 
 
 class Job:
@@ -74,12 +71,7 @@ class Job:
 
     def result(self) -> Node:
         """Wait for the job, add its nodes and return the main one; or raise InputError, WorkerError or Cancelled."""
-        try:
-            while not self.poll():
-                time.sleep(_POLL_S)
-        except BaseException:  # Ctrl-C, or an error in `on_progress`
-            self.cancel()
-            raise
+        wait_for(self.poll, self.cancel)
         if self._node is None:
             if self._call.error:
                 raise self._call.error

@@ -1,11 +1,9 @@
 """Asking the worker about a model file. Slicer's own process cannot read one."""
 
-import time
 from typing import Any
 
+from GuidedMorphSlicerLib.turns import wait_for
 from GuidedMorphSlicerLib.worker import Call, Worker
-
-_POLL_S = 0.005
 
 
 class ModelJob:
@@ -23,12 +21,7 @@ class ModelJob:
 
     def result(self) -> dict[str, Any]:
         """Wait, and return the `purpose` and the `validation` figures; or raise InputError or WorkerError."""
-        try:
-            while not self.poll():
-                time.sleep(_POLL_S)
-        except BaseException:  # Ctrl-C
-            self.cancel()
-            raise
+        wait_for(self.poll, self.cancel)
         if self._call.error:
             raise self._call.error
         assert self._call.answer
