@@ -9,6 +9,7 @@ from torch import Tensor
 
 from guidedmorph.geometry import spline
 from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.space import Array
 
 Matrices = Sequence[Tensor]
 """One matrix for each array axis (k, j, i), each of shape (new length, old length)."""
@@ -17,6 +18,12 @@ Matrices = Sequence[Tensor]
 def tensor(values: ArrayLike, device: torch.device) -> Tensor:
     """A float32 copy, so that nothing done to it reaches the caller's array."""
     return torch.from_numpy(np.array(values, dtype=np.float32, order="C")).to(device)
+
+
+def through_matrix(matrix: Array, points: Tensor) -> Tensor:
+    """Send points (..., 3) on a device through a 4x4 matrix."""
+    rows = tensor(matrix[:3], points.device)
+    return points @ rows[:, :3].T + rows[:, 3]
 
 
 def along(values: Tensor, matrices: Matrices) -> Tensor:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from guidedmorph.geometry.separable import tensor
+from guidedmorph.geometry.separable import tensor, through_matrix
 from guidedmorph.geometry.space import Array, apply_matrix, translation
 from guidedmorph.registration.gland.elastic import BENDS, STRAIN, Modes, Motion
 from guidedmorph.registration.gland.outline import Outline
@@ -69,8 +69,8 @@ class OutlineFit:
         self._fixed, self._moving, self._device = fixed, moving, fixed.inside.device
         self._from_moving = translation(-moving.interior_ras.mean(0))
         self._from_fixed = self._from_moving @ start_ras
-        self._fixed_surface = self._sent(self._from_fixed, fixed.surface(_STEP_MM * fixed.scale))
-        self._moving_surface = self._sent(self._from_moving, moving.surface(_STEP_MM * moving.scale))
+        self._fixed_surface = through_matrix(self._from_fixed, fixed.surface(_STEP_MM * fixed.scale))
+        self._moving_surface = through_matrix(self._from_moving, moving.surface(_STEP_MM * moving.scale))
         back_mm = apply_matrix(self._from_moving, moving.interior_ras)[:, 1].min() - 1
         modes = Modes(float(back_mm), max(1.0, moving.scale), smoothness, self._device)
         self._accord = _USUAL
@@ -102,7 +102,7 @@ class OutlineFit:
 
     def shifts_ras(self, points_ras: Array) -> Array:
         """The flow, which comes before the affine."""
-        points = self._sent(self._from_fixed, tensor(points_ras, self._device))
+        points = through_matrix(self._from_fixed, tensor(points_ras, self._device))
         return (self._motion.flowed(points)[1] - points).cpu().numpy() @ np.linalg.inv(self._from_fixed[:3, :3]).T
 
     def __call__(self, points_ras: Array) -> Array:
@@ -110,7 +110,7 @@ class OutlineFit:
 
     def margins_mm(self, points_ras: Array) -> Array:
         """From the spread of the motions that the outlines cannot tell from this one."""
-        path = self._motion.forward(self._sent(self._from_fixed, tensor(points_ras, self._device)))
+        path = self._motion.forward(through_matrix(self._from_fixed, tensor(points_ras, self._device)))
         axes = torch.eye(3, device=self._device)[:, None].expand(3, len(points_ras), 3)
         explained = torch.linalg.solve_triangular(self._belief.root, self._belief.slopes.double(), upper=False)
         left = (torch.eye(explained.shape[1], device=self._device) - explained.T @ explained).float()
@@ -129,8 +129,8 @@ class OutlineFit:
         motion, to_fixed = self._motion, np.linalg.inv(self._from_fixed)
         there, back = motion.forward(self._fixed_surface), motion.backward(self._moving_surface)
         middle, landed = torch.cat([there[0], back[0]]), torch.cat([there[1], self._moving_surface])
-        fixed = self._sent(to_fixed, torch.cat([self._fixed_surface, back[1]]))
-        moving = self._sent(np.linalg.inv(self._from_moving), landed)
+        fixed = through_matrix(to_fixed, torch.cat([self._fixed_surface, back[1]]))
+        moving = through_matrix(np.linalg.inv(self._from_moving), landed)
         fixed_mm, fixed_slope, in_fixed = self._fixed.at(fixed)
         moving_mm, moving_slope, in_moving = self._moving.at(moving)
         places = self._fixed.nearest(fixed)
@@ -139,16 +139,12 @@ class OutlineFit:
         normals = torch.lerp(moving_slope, fixed_slope @ motion.linear(-1), _FIXED_NORMAL_SHARE)
         slopes, misses = motion.slopes(middle, landed, normals)[shown], (moving_mm - fixed_mm)[shown]
         if ties:
-            middle, landed = motion.forward(self._sent(self._from_fixed, tensor(ties.fixed, self._device)))
+            middle, landed = motion.forward(through_matrix(self._from_fixed, tensor(ties.fixed, self._device)))
             directions = tensor(ties.directions, self._device)
-            apart = landed - self._sent(self._from_moving, tensor(ties.moving, self._device))
+            apart = landed - through_matrix(self._from_moving, tensor(ties.moving, self._device))
             slopes = torch.cat([slopes, motion.slopes(middle, landed, directions)])
             misses = torch.cat([misses, (apart * directions).sum(1)])
         return _Misses(slopes, misses, places[shown], fixed_slope[shown, 2] ** 2)
-
-    def _sent(self, matrix: Array, points: Tensor) -> Tensor:
-        rows = tensor(matrix[:3], self._device)
-        return points @ rows[:, :3].T + rows[:, 3]
 
 
 def _believed(rows: _Misses, amounts: Tensor, accord: Accord) -> _Belief:

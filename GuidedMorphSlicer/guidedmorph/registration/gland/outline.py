@@ -11,7 +11,7 @@ from guidedmorph.geometry.blur import Blur, gaussians
 from guidedmorph.geometry.distance import depth_mm
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.sampling import ras_to_sampler, sample
-from guidedmorph.geometry.separable import along, along_axis, slopes, tensor
+from guidedmorph.geometry.separable import along, along_axis, slopes, tensor, through_matrix
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.quality.lesions import cropped, volume_mm3
@@ -51,11 +51,11 @@ class Outline:
         by_axis = torch.stack([along_axis(self.distance_mm, m, axis) for axis, m in enumerate(slopes(grid, device))])
         slope = torch.tensordot(tensor(np.linalg.inv(grid.axes_ras).T, device), by_axis, 1)
         self._channels = torch.cat([self.distance_mm[None], slope, 1 - unsure])
-        self._to_sampler = tensor(ras_to_sampler(grid)[:3], device)
+        self._to_sampler = ras_to_sampler(grid)
 
     def at(self, points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The signed distance, its slope, and whether the scan shows the place."""
-        found = sample(self._channels, points @ self._to_sampler[:, :3].T + self._to_sampler[:, 3]).movedim(0, -1)
+        found = sample(self._channels, through_matrix(self._to_sampler, points)).movedim(0, -1)
         return found[..., 0], found[..., 1:4], found[..., 4] > 0.5
 
     def shows(self, points_ras: Array) -> Array:
