@@ -22,7 +22,7 @@ from guidedmorph.training.cache import Prepared, digest_of, prepared
 from guidedmorph.training.identity import check_one_owner, remembered
 from guidedmorph.training.news import News
 from guidedmorph.training.purposes import PURPOSES
-from guidedmorph.training.recipe import Changes, Recipe, as_changes, read_recipe
+from guidedmorph.training.recipe import Changes, Recipe, read_recipe, with_training
 from guidedmorph.training.splitting import split_rows
 from guidedmorph.training.task import Task
 
@@ -54,8 +54,7 @@ def train(
     """
     extras.require("train")
     rows = read_manifest(manifest, needs=["patient"])
-    given = {f"training.{name}": value for name, value in (("steps", steps), ("seed", seed)) if value is not None}
-    recipe = read_recipe(purpose or purpose_of(rows), size, settings, as_changes(changes) | given)
+    recipe = read_recipe(purpose or purpose_of(rows), size, settings, with_training(changes, steps=steps, seed=seed))
     return train_task(task_for(recipe), rows, Path(out), device=device, cache=cache, on_progress=on_progress)
 
 

@@ -94,6 +94,11 @@ def read_recipe(purpose: str, size: str = "small", settings: FilePath | None = N
     return recipe
 
 
+def with_training(changes: Changes, **given: int | None) -> Table:
+    """The changes, overridden by the settings of the table `training` that have options of their own."""
+    return as_changes(changes) | {f"training.{name}": value for name, value in given.items() if value is not None}
+
+
 def as_changes(changes: Changes) -> Table:
     if isinstance(changes, Mapping):
         return dict(changes)

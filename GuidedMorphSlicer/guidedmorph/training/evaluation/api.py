@@ -26,7 +26,7 @@ from guidedmorph.training.evaluation.scoring import Scoring
 from guidedmorph.training.identity import seen_rows
 from guidedmorph.training.news import News
 from guidedmorph.training.purposes import PURPOSES
-from guidedmorph.training.recipe import Changes, Table, as_changes, read_recipe
+from guidedmorph.training.recipe import Changes, Table, read_recipe, with_training
 from guidedmorph.training.splitting import split_rows
 from guidedmorph.training.task import Task
 
@@ -88,7 +88,7 @@ def ablate(manifest: FilePath, *, out: FilePath, folds: int | None = None, **opt
     if not (study := STUDIES.get(runs.purpose)):
         raise InputError(f"The purpose {runs.purpose} has no ablations; choose {' or '.join(STUDIES)}.")
     whole = next(iter(study.variants.values()))
-    for key in whole.keys() & as_changes(runs.changes).keys():
+    for key in whole.keys() & runs.changes.keys():
         raise InputError(f"The ablations vary the setting {key} themselves; leave it out.")
     scoring, variants = Scoring([runs.purpose], runs.on_progress), dict[str, Table]()
     for name, changes in study.variants.items():
@@ -130,8 +130,7 @@ class _Runs:
         self.rows = read_manifest(manifest, needs=["patient"])
         check_folder(out, [manifest], [ABLATION])
         self.purpose, self.on_progress = purpose or purpose_of(self.rows), on_progress
-        given = {"training.steps": steps, "training.seed": seed, "training.folds": folds}
-        self.changes = as_changes(changes) | {key: value for key, value in given.items() if value is not None}
+        self.changes = with_training(changes, steps=steps, seed=seed, folds=folds)
         self._out, self._folds, self._size, self._settings, self._guided = out, folds, size, settings, guided
         self._device, self._cache = Settings(device=device or "auto").device, cache or out / run_folder.CACHE
 
