@@ -39,8 +39,8 @@ class Seen(NamedTuple):
 
 
 class Matcher:
-    def __init__(self, model: Model | MatcherNetwork, device: torch.device | str = "cpu") -> None:
-        self.network = load_network(MatcherNetwork, model, device) if isinstance(model, Model) else model
+    def __init__(self, model: Model, device: torch.device | str = "cpu") -> None:
+        self.network = load_network(MatcherNetwork, model, device)
 
     def read(self, breast: Breast) -> Reading:
         return read(self.network.detector, breast.image)

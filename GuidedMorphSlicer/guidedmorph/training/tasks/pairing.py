@@ -1,6 +1,7 @@
 """Fitting the matcher's geometry and its classifier of pairs. Both are small, and are fitted all at once."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,7 +32,7 @@ class _Click(NamedTuple):
 def fit_geometry(network: MatcherNetwork, samples: Iterable[Sample], preprocessing: Mapping[str, Any]) -> None:
     """Each mass must pick its partner from among places all over the other breast."""
     random, places = np.random.default_rng(0), {kind: list[Array]() for kind in KINDS}
-    for sample, _ in zip(samples, range(_MOST_PAIRS), strict=False):
+    for sample in islice(samples, _MOST_PAIRS):
         breasts = [breast_of(sample, kind, preprocessing) for kind in KINDS]
         for kind, breast, partner in zip(KINDS, breasts, breasts[::-1], strict=True):
             for centre_xy in sample[f"{kind}_masses"][:, :2]:
@@ -56,7 +57,7 @@ def calibrated(
     with torch.no_grad():
         clicks = [
             click
-            for sample, _ in zip(samples, range(_MOST_PAIRS), strict=False)
+            for sample in islice(samples, _MOST_PAIRS)
             for click in _clicks(network, sample, preprocessing, random)
         ]
     pairs = pad_sequence([click.pairs for click in clicks], batch_first=True)
