@@ -5,15 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from guidedmorph.api import apply, carry, load, register
+    from guidedmorph.cohort.api import batch
     from guidedmorph.deciding import decide, export_targets, target_segments, target_table, with_targets
+    from guidedmorph.delivery.api import export_dicom
     from guidedmorph.errors import InputError
     from guidedmorph.geometry.points import Points
+    from guidedmorph.inspecting import inspect
     from guidedmorph.io.itk import to_itk
     from guidedmorph.io.model_file import read_model
     from guidedmorph.mammography.view import Corrections, View
     from guidedmorph.matching import Mammograms, match, read_view
     from guidedmorph.networks.model import Model
     from guidedmorph.outlining.api import outline_gland
+    from guidedmorph.reporting.api import write_page
     from guidedmorph.result import Result
     from guidedmorph.series.api import correct_phases, load_series, load_study, register_study
     from guidedmorph.series.types import Prior, Series, Study, Visit
@@ -40,13 +44,16 @@ __all__ = [
     "Visit",
     "ablate",
     "apply",
+    "batch",
     "carry",
     "correct_phases",
     "cross_validate",
     "decide",
     "evaluate",
+    "export_dicom",
     "export_targets",
     "generate",
+    "inspect",
     "load",
     "load_series",
     "load_study",
@@ -62,6 +69,7 @@ __all__ = [
     "train",
     "warp_views",
     "with_targets",
+    "write_page",
 ]
 
 _HOMES = {
@@ -70,6 +78,10 @@ _HOMES = {
     "Result": "result",
     "Settings": "settings",
     "Model": "networks.model",
+    "batch": "cohort.api",
+    "export_dicom": "delivery.api",
+    "inspect": "inspecting",
+    "write_page": "reporting.api",
     "generate": "training.generating",
     "read_model": "io.model_file",
     "train": "training.api",

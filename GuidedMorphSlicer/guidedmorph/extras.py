@@ -5,7 +5,12 @@ from importlib.util import find_spec
 from guidedmorph.errors import InputError
 
 _MODELS = ("monai", "einops", "safetensors")
-_EXTRAS = {"models": _MODELS, "train": (*_MODELS, "matplotlib", "huggingface_hub")}
+_EXTRAS = {
+    "batch": ("distributed", "filelock"),
+    "dicom": ("highdicom",),
+    "models": _MODELS,
+    "train": (*_MODELS, "matplotlib", "huggingface_hub"),
+}
 
 
 def require(extra: str) -> None:
