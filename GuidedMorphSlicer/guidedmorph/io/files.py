@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,6 +13,26 @@ from guidedmorph.errors import InputError
 
 FilePath = str | os.PathLike[str]
 MAX_TEXT_BYTES = 100_000_000
+CHOICES = ("study", "series", "part", "phase")
+
+Choice = dict[str, str]
+
+
+def split_choice(source: FilePath) -> tuple[Path, Choice]:
+    """`FOLDER::series=5::phase=1` as the path and {"series": "5", "phase": "1"}. Most paths have no choice."""
+    text = os.fspath(source)
+    if "::" not in text or os.path.lexists(text):
+        return Path(text), {}
+    path, *words = text.split("::")
+    while words and re.search(r"[/\\]", "".join(words)):  # the colons are part of a folder's name
+        path += f"::{words.pop(0)}"
+    choice = {name.strip().lower(): value.strip().lower() for name, _, value in (w.partition("=") for w in words)}
+    if len(choice) < len(words) or not (choice.keys() <= set(CHOICES) and all(choice.values())):
+        raise InputError(
+            f"What follows '::' in a path is not understood; give each of {', '.join(CHOICES)} at most once, "
+            "as in FOLDER::series=5::phase=1."
+        )
+    return Path(path.rstrip()), choice
 
 
 def suffix_among(path: FilePath, suffixes: Iterable[str]) -> str | None:
@@ -62,8 +83,12 @@ def check_format_version(found: object, newest: int, what: str) -> None:
 
 
 def is_among(path: Path, others: Iterable[FilePath]) -> bool:
-    """Whether the file is one of the others, under any name or link."""
-    return os.path.exists(path) and any(os.path.exists(other) and path.samefile(other) for other in others)
+    """Whether the file is one of the others, under any name or link, or would lie in a DICOM folder among them."""
+    places = [place for place in (path, *Path(os.path.realpath(path)).parents) if os.path.exists(place)]
+    given = (split_choice(other)[0] for other in others)
+    # An earlier result is the one other folder that is an input, and a new result may replace it.
+    kept = [other for other in given if os.path.exists(other) and not os.path.isfile(other / "report.json")]
+    return any(place.samefile(other) for other in kept for place in places)
 
 
 @contextmanager
