@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from guidedmorph import inputs
@@ -62,6 +62,7 @@ def register(
     moving_points: PointSource | None = None,
     point_space: str | None = None,
     warp: bool = True,
+    outputs: Collection[str] | str | None = None,
     out: FilePath | None = None,
     on_progress: Progress | None = None,
 ) -> Result:
@@ -77,6 +78,7 @@ def register(
     Under the preset "prostate" the fixed scan is the ultrasound, and both masks outline the gland. `targets` are points
     and lesions of the MRI, `cores` points of the ultrasound. The segments say which of a mask's make up the gland.
     `fixed_spacing` (i, j, k in mm) and `fixed_orientation` (such as "LPS") correct the ultrasound's geometry.
+    `outputs` are the optional files: "warped", "displacement", "transforms", "labels" and "maps" by default, or "html".
     Raises InputError for bad input. A registration that went wrong is returned, with the verdict "failed".
     """
     steps = Steps(on_progress)
@@ -115,6 +117,7 @@ def register(
             moving_points=moving_points,
             point_space=point_space,
             warp=warp,
+            outputs=outputs,
             out=out,
         )
 

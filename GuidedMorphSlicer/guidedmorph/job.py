@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -25,11 +25,17 @@ from guidedmorph.presets import PRESETS
 from guidedmorph.quality import driving
 from guidedmorph.quality.visit import Visit
 from guidedmorph.registration.pair import Pair
-from guidedmorph.settings import Settings
+from guidedmorph.settings import OUTPUTS, USUAL_OUTPUTS, Settings
 from guidedmorph.targets.types import Biopsy
 
 _MASKS = [f"{side}_{kind}" for side in ("fixed", "moving") for kind in ("mask", "guidance", "exclusion", "lesions")]
 _OF_PROSTATE = ("targets", "cores", "fixed_segments", "moving_segments", "fixed_spacing", "fixed_orientation")
+_FILES = {
+    "transforms": (folder.TRANSFORM, folder.INVERSE_TRANSFORM),
+    "displacement": (folder.DISPLACEMENT,),
+    "warped": (folder.WARPED,),
+    "html": (folder.PAGE,),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,26 +51,49 @@ class Job:
     current: Visit | None = None  # the fixed scan, if lesions are outlined in it
     prior: Visit | None = None
     biopsy: Biopsy | None = None
+    outputs: frozenset[str] = frozenset(USUAL_OUTPUTS)
 
     @property
     def label_files(self) -> list[str]:
         """Numbered, because the inputs' names may identify a patient."""
-        return [f"{folder.LABELS}{number}{suffix_for(labels)}" for number, labels in enumerate(self.labels, 1)]
+        written = self.labels if "labels" in self.outputs else ()
+        return [f"{folder.LABELS}{number}{suffix_for(labels)}" for number, labels in enumerate(written, 1)]
 
     @property
     def files(self) -> list[str]:
         """Every file that the job may write."""
         table = [folder.LESIONS] if self.current or self.prior else []
-        maps = [folder.UNMATCHED, folder.DOUBT]
+        maps = [folder.UNMATCHED, folder.DOUBT] * ("maps" in self.outputs)
         if self.biopsy:
             maps = [folder.FUSION, *[folder.CORRECTED] * bool(self.biopsy.correction)]
             maps += folder.export_names(len(self.biopsy.targets), bool(self.biopsy.cores))
-        return [*folder.ALWAYS_WRITTEN, *[folder.WARPED] * self.warp, *self.label_files, *maps, *table]
+        return [*files_of(self.outputs), *self.label_files, *maps, *table]
 
     def check_out(self, input_paths: Sequence[FilePath]) -> None:
         if self.out:
-            voxel_bytes = 12 + self.warp * self.pair.moving.values.itemsize
-            folder.check_output_folder(self.out, self.files, input_paths, voxel_bytes * self.pair.fixed.values.size)
+            needed_bytes = self.pair.fixed.values.size * voxel_bytes(self.outputs, self.pair.moving.values.itemsize)
+            folder.check_output_folder(self.out, self.files, input_paths, needed_bytes)
+
+
+def as_outputs(outputs: Collection[str] | str | None) -> frozenset[str]:
+    """The optional files that are asked for. "none" leaves only those that every result has."""
+    if outputs is None:
+        return frozenset(USUAL_OUTPUTS)
+    words = outputs if isinstance(outputs, str) else " ".join(map(str, outputs))
+    chosen = frozenset(words.lower().replace(",", " ").split()) - {"none"}
+    for name in sorted(chosen - set(OUTPUTS)):
+        raise InputError(f"There is no output {name[:40]!r}; choose among {', '.join(OUTPUTS)}, or none.")
+    return chosen
+
+
+def files_of(outputs: Collection[str]) -> list[str]:
+    """The files that these outputs give for any pair."""
+    return [*folder.ALWAYS_WRITTEN, *(name for output, names in _FILES.items() if output in outputs for name in names)]
+
+
+def voxel_bytes(outputs: Collection[str], moving_value_bytes: int) -> int:
+    """What the large outputs take on disk, for each voxel of the fixed scan."""
+    return 12 * ("displacement" in outputs) + moving_value_bytes * ("warped" in outputs)
 
 
 def read_job(
@@ -129,10 +158,12 @@ def _read_pair(
     moving_points: inputs.PointSource | None = None,
     point_space: str | None = None,
     warp: bool = True,
+    outputs: Collection[str] | str | None = None,
     out: FilePath | None = None,
     **masks: inputs.LabelSource | None,
 ) -> Job:
     """`masks` are the other masks of `register`, under the names that `Pair` gives them."""
+    written = as_outputs(outputs) - (set() if warp else {"warped"})
     labels, fixed_labels = inputs.listed(labels), inputs.listed(fixed_labels)
     if len(fixed_labels) > len(labels):
         raise InputError("There are more fixed label maps than moving ones; give each its partner, in the same order.")
@@ -194,10 +225,11 @@ def _read_pair(
         read_labels("moving", labels),
         read_labels("fixed", fixed_labels),
         *points,
-        warp=bool(warp),
+        warp="warped" in written,
         out=None if out is None else Path(out),
         current=current,
         prior=prior,
+        outputs=written,
     )
 
 

@@ -76,27 +76,33 @@ def run(job: Job, steps: Steps) -> Result:
     with folder.replacing_result(job.out) as draft:
         with steps("write"), ThreadPoolExecutor(1) as pool:
             exported = pool.submit(_write_fusion, draft, job.pair.fixed, fusion, figures) if fusion else None
-            _write_transforms(draft, registration, device)
+            _write_transforms(draft, registration, job.outputs, device)
             if warped:
                 write_volume(draft / folder.WARPED, warped)
-            for name, item in zip(job.label_files, labels, strict=True):
+            for name, item in zip(job.label_files, labels, strict=False):
                 write_segmentation(draft / name, item)
-            if unmatched:
+            if unmatched and "maps" in job.outputs:
                 write_segmentation(draft / folder.UNMATCHED, unmatched)
-            if doubt:
+            if doubt and "maps" in job.outputs:
                 write_nrrd(draft / folder.DOUBT, [doubt.values], doubt.grid, compress=True)
             if "lesions" in figures:
                 write_lesion_table(draft / folder.LESIONS, figures["lesions"])
             if exported:
                 exported.result()
         report = _report(job, solution, figures, steps)
+        place = job.out.absolute()
+        result = Result(registration, warped, labels, report, unmatched, doubt, fusion, place, solution.raw)
+        if "html" in job.outputs:
+            from guidedmorph.reporting.pair_page import render
+
+            (draft / folder.PAGE).write_text(render(result, job.pair.fixed, job.pair.moving), "utf-8")
         report["files"] = [name for name in job.files if name == folder.REPORT or (draft / name).exists()]
         editable = {*job.label_files, folder.UNMATCHED, folder.LESIONS, *filter(folder.is_export, job.files)}
         report["label_checksums"] = {
             name: folder.checksum(draft / name) for name in report["files"] if name in editable
         }
         folder.write_report(draft, report)
-    return Result(registration, warped, labels, report, unmatched, doubt, fusion, job.out.absolute(), solution.raw)
+    return result
 
 
 def warp_segmentation(labels: Segmentation, transform: Transform, method: str, device: torch.device) -> Segmentation:
@@ -152,13 +158,14 @@ def _write_fusion(draft: Path, ultrasound: Volume, fusion: Fusion, figures: dict
         write_exports(draft, ultrasound.grid, fusion, figures)
 
 
-def _write_transforms(draft: Path, registration: Registration, device: torch.device) -> None:
+def _write_transforms(draft: Path, registration: Registration, outputs: frozenset[str], device: torch.device) -> None:
     save_registration(draft / folder.REGISTRATION, registration)
-    write_transform(draft / folder.TRANSFORM, registration.forward)
-    write_transform(draft / folder.INVERSE_TRANSFORM, registration.inverse)
-    write_nrrd(
-        draft / folder.DISPLACEMENT, displacement_slabs_lps(registration.forward, device), registration.forward.grid
-    )
+    if "transforms" in outputs:
+        write_transform(draft / folder.TRANSFORM, registration.forward)
+        write_transform(draft / folder.INVERSE_TRANSFORM, registration.inverse)
+    if "displacement" in outputs:
+        slabs = displacement_slabs_lps(registration.forward, device)
+        write_nrrd(draft / folder.DISPLACEMENT, slabs, registration.forward.grid)
 
 
 def _report(job: Job, solution: Solution, figures: dict[str, Any], steps: Steps) -> dict[str, Any]:

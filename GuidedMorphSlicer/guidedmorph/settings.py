@@ -14,6 +14,8 @@ CHOICES = {
     "guidance": ("frangi", "mask", "none"),
     "label_warp": ("distance", "nearest"),
 }
+USUAL_OUTPUTS = ("warped", "displacement", "transforms", "labels", "maps")
+OUTPUTS = (*USUAL_OUTPUTS, "html")
 RANGES = {"guidance_weight": (0, 100), "frangi_percentile": (0, 99.9), "smoothness": (0.01, 100)}
 
 

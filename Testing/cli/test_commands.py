@@ -21,7 +21,7 @@ def command(*arguments):
 
 
 def test_the_command_line_has_every_option_of_the_python_interface():
-    options = vars(parser().parse_args(["register", "a", "b", "--out", "c"])).keys() - {"command", *OPTIONS}
+    options = vars(parser().parse_args(["register", "a", "b", "--out", "c"])).keys() - {"command", "html", *OPTIONS}
     assert options == inspect.signature(guidedmorph.register).parameters.keys() - {"warp", "on_progress"}
 
 

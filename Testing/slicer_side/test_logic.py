@@ -59,7 +59,7 @@ def put_under(parent, *nodes):
 
 def test_the_console_takes_the_options_of_the_python_interface(logic):
     ours, theirs = (inspect.signature(function).parameters for function in (logic.start, guidedmorph.register))
-    file_only = {"point_space"}
+    file_only = {"point_space", "outputs"}
     assert {name: ours[name].default for name in ours} == {n: theirs[n].default for n in theirs if n not in file_only}
 
 

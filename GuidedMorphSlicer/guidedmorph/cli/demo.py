@@ -15,7 +15,9 @@ from guidedmorph.cli import console
 from guidedmorph.cli.outcome import conclude
 from guidedmorph.io import folder
 from guidedmorph.io.files import check_writable, replacing
+from guidedmorph.job import files_of
 from guidedmorph.result import Result
+from guidedmorph.settings import USUAL_OUTPUTS
 
 INPUTS = "demo-inputs"
 PICTURES = {"breast": "demo-before-after.png", "prostate": "demo-targets.png", "mammography": "demo-match.png"}
@@ -28,7 +30,7 @@ def run(out: str, preset: str) -> int:
     place = Path(out)
     if preset == "mammography":
         return _mammography(place)
-    folder.check_output_folder(place, folder.ALWAYS_WRITTEN, inputs=(), needed_bytes=0)
+    folder.check_output_folder(place, files_of(USUAL_OUTPUTS), inputs=(), needed_bytes=0)
     files, draw = _prostate() if preset == "prostate" else _breast()
     options: dict[str, Any] = {"preset": preset} if preset == "prostate" else {}
     for argument, (name, item) in files.items():

@@ -8,14 +8,15 @@ from guidedmorph.cli import console, series
 from guidedmorph.cli.outcome import conclude, result_folders
 from guidedmorph.errors import InputError
 from guidedmorph.io.series import is_series
-from guidedmorph.job import read_job
+from guidedmorph.job import as_outputs, read_job
 from guidedmorph.presets import PRESETS
 from guidedmorph.series.api import of_one_moving_scan
 from guidedmorph.series.jobs import PHASES_PRESET
 from guidedmorph.series.reading import paths_in
 
 
-def run(fixed: str, moving: list[str], out: str, **options: Any) -> int:
+def run(fixed: str, moving: list[str], out: str, html: bool, **options: Any) -> int:
+    options["outputs"] = as_outputs(options["outputs"]) | ({"html"} if html else set())
     lists = {name: options.pop(name) for name in series.OPTIONS}
     if len(moving) > 1 and (name := of_one_moving_scan(options)):
         raise InputError(f"--{name.replace('_', '-')} belongs to one moving image; register each by itself.")

@@ -33,8 +33,9 @@ DOUBT = "doubt.nrrd"
 LESIONS = "lesions.csv"
 FUSION = "fusion.npz"
 CORRECTED = "ultrasound-corrected.nrrd"
+PAGE = "report.html"
 EARLIER = "earlier-"
-ALWAYS_WRITTEN = (REPORT, REGISTRATION, TRANSFORM, INVERSE_TRANSFORM, DISPLACEMENT)
+ALWAYS_WRITTEN = (REPORT, REGISTRATION)
 
 REPORT_FORMAT = "guidedmorph-report"
 REPORT_VERSION = 1

@@ -3,7 +3,7 @@
 import argparse
 
 from guidedmorph.cli.arguments.shared import DEVICE_HELP, NewCommand
-from guidedmorph.settings import CHOICES, Settings
+from guidedmorph.settings import CHOICES, USUAL_OUTPUTS, Settings
 
 
 def add_commands(command: NewCommand) -> None:
@@ -17,19 +17,27 @@ def add_commands(command: NewCommand) -> None:
     _add_outline_options(command("outline", "propose a prostate's outline from six to eight clicks on its edge"))
 
 
-def _add_register_options(command: argparse.ArgumentParser) -> None:
+def add_fit_options(command: argparse.ArgumentParser) -> None:
+    """Those that register and batch share."""
     add = command.add_argument
-    add("fixed", metavar="FIXED", help="the scan that stays: NRRD, NIfTI or MetaImage, 3D or 4D")
-    add("moving", metavar="MOVING", nargs="*", help="the scan that is warped; several get a subfolder each")
-    add("--out", metavar="DIR", required=True, help="the result's folder; an earlier result there is replaced")
     add("--preset", choices=CHOICES["preset"], help=f"default: {Settings.preset}")
     add("--stop-after", choices=CHOICES["stop_after"], help=f"default: {Settings.stop_after}, the last stage")
     add("--settings", metavar="FILE", help="a JSON settings file, which the other options override")
     add("--device", help=DEVICE_HELP)
+    add("--outputs", metavar="NAME", nargs="+", help=f"optional files, or none; default: {' '.join(USUAL_OUTPUTS)}")
+    add("--html", action="store_true", help="also write report.html, a page with the verdict and overlays")
 
     add = command.add_argument_group("to use a trained network").add_argument
     add("--model", metavar="FILE", action="append", help="what train wrote; repeat it to add a segmentation model")
     add("--no-refine", dest="refine", action="store_false", default=None, help="only remove the network's folds")
+
+
+def _add_register_options(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument
+    add("fixed", metavar="FIXED", help="the scan that stays: DICOM, NRRD, NIfTI or MetaImage, 3D or 4D")
+    add("moving", metavar="MOVING", nargs="*", help="the scan that is warped; several get a subfolder each")
+    add("--out", metavar="DIR", required=True, help="the result's folder; an earlier result there is replaced")
+    add_fit_options(command)
 
     add = command.add_argument_group("to drive the fit").add_argument
     add("--fixed-mask", metavar="FILE", help="the organ in the fixed scan, in place of the automatic mask")
