@@ -16,6 +16,7 @@ from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
+from guidedmorph.io.segmentations import TERMINOLOGY_TAG
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.resampling import Resampling
 from GuidedMorphSlicerLib.vtk_bridge import Node, VtkImage, VtkTransform
@@ -130,7 +131,9 @@ def labels(node: Node, role: str, scan: Grid, later: Resampling | None = None) -
     for segment_id in segmentation.GetSegmentIDs():
         segment = segmentation.GetSegment(segment_id)
         layer = segmentation.GetLayerIndex(segment_id, BINARY_LABELMAP)
-        segments.append(Segment(layer, segment.GetLabelValue(), segment.GetName(), tuple(segment.GetColor())))
+        segment.GetTag(TERMINOLOGY_TAG, terminology := vtk.reference(""))
+        described = segment.GetName(), tuple(segment.GetColor()), segment_id, str(terminology) or None
+        segments.append(Segment(layer, segment.GetLabelValue(), *described))
     images = [
         segmentation.GetLayerDataObject(layer, BINARY_LABELMAP)
         for layer in range(segmentation.GetNumberOfLayers(BINARY_LABELMAP))

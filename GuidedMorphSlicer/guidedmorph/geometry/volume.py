@@ -1,6 +1,6 @@
 """Images and segmentations on a grid."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class Segment:
     value: int
     name: str | None = None
     colour: tuple[float, ...] | None = None  # red, green and blue, from 0 to 1
+    id: str | None = field(default=None, compare=False)  # Slicer's segment ID
+    terminology: str | None = None  # Slicer's TerminologyEntry tag: context~category~type~modifier~context~region~...
 
 
 @dataclass(frozen=True, eq=False)
