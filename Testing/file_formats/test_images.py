@@ -91,9 +91,9 @@ def overlapping_segments(a_scan):
     first, second = np.zeros((2, *a_scan.grid.shape), np.uint8)
     first[2:8, 3:15, 4:12], first[2:8, 3:15, 20:25], second[4:10, 8:20, 6:22] = 1, 7, 1
     segments = (
-        Segment(0, 1, "lésion := 1\\2", (1.0, 0.5, 0.0)),
-        Segment(0, 7, "clip", (0.0, 0.25, 1.0)),
-        Segment(1, 1, "dense tissue", (0.125, 1.0, 0.0)),
+        Segment(0, 1, "lésion := 1\\2", (1.0, 0.5, 0.0), "2.25.7", "list~SCT^49755003^Abnormal: mass~^^~^^~~^^~^^"),
+        Segment(0, 7, "clip", (0.0, 0.25, 1.0), "Segment_9"),
+        Segment(1, 1, "dense tissue", (0.125, 1.0, 0.0), "dense"),
     )
     return Segmentation((Volume(first, a_scan.grid), Volume(second, a_scan.grid)), segments)
 
@@ -126,7 +126,8 @@ def test_segments_survive_being_opened_and_saved_by_slicer(overlapping_segments,
 
     assert names == [segment.name for segment in ours.segments]
     for before, after in zip(ours.segments, theirs.segments, strict=True):
-        assert (after.name, after.colour) == (before.name, before.colour)
+        assert (after.name, after.colour, after.id) == (before.name, before.colour, before.id)
+        assert after.terminology == before.terminology if before.terminology else "^Tissue~" in after.terminology
         assert_allclose(places_ras(theirs, after).mean(0), places_ras(ours, before).mean(0), atol=1e-3)
         assert len(places_ras(theirs, after)) == len(places_ras(ours, before))
 

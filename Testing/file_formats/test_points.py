@@ -28,6 +28,7 @@ def read(tmp_path, name, text, space=None):
         ("ras.csv", "label,r,a,s\na,1.5,-2,3\nb,-4,5.25,6\n"),
         ("lps.CSV", '"label","l","p","s","defined"\n"a",-1.5,2,3,1\n"b",4,-5.25,6,1'),
         ("excel.csv", "\ufeffVisit 1;;;\r\n\r\nName;R (mm);A (mm);S (mm)\r\na;1,5;-2;3\r\n;;;\r\nb;-4;5,25;6\r\n"),
+        ("units.csv", "label,r,a,s\n,mm,mm,mm\na,1.5,-2,3\nb,-4,5.25,6\n"),
         ("tabs.tsv", "s\ta\tr\tlabel\n3\t-2\t1.5\ta\n6\t5.25\t-4\tb\n"),
         ("comment.csv", "# CoordinateSystem = LPS\nlabel, x, y, z\na, -1.5, 2, 3\nb, 4, -5.25, 6\n"),
         ("ras.fcsv", FCSV.format("# CoordinateSystem = 0\n", "1.5,-2,3", "-4,5.25,6")),

@@ -4,12 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.io.files import FilePath
-from guidedmorph.io.results import stored_arrays
+from guidedmorph.io.results import stored_arrays, stored_grid, stored_matrix
 from guidedmorph.targets.types import Fusion, Target
 
 FORMAT_VERSION = 1
@@ -46,7 +45,8 @@ def load_fusion(path: FilePath) -> Fusion:
 
         margin_mm = cores = None
         if "margin_mm" in arrays:
-            margin_mm = Volume(arrays["margin_mm"], Grid(arrays["margin_mm"].shape, arrays["margin_ijk_to_ras"]))
+            values = arrays["margin_mm"]
+            margin_mm = Volume(values, stored_grid(values.shape, arrays["margin_ijk_to_ras"]))
         if "cores_ras" in arrays:
             cores = Points(arrays["cores_ras"], tuple(arrays["core_names"].tolist()))
         targets = tuple(
@@ -54,10 +54,10 @@ def load_fusion(path: FilePath) -> Fusion:
             for n, (name, ras) in enumerate(zip(arrays["target_names"].tolist(), arrays["targets_ras"], strict=True))
         )
         fixed, moving, carried = map(optional, _MASKS[1:])
-        return Fusion(arrays["rigid_ras"], _mask(arrays, "view"), margin_mm, fixed, moving, carried, targets, cores)
+        rigid_ras = stored_matrix(arrays["rigid_ras"])
+        return Fusion(rigid_ras, _mask(arrays, "view"), margin_mm, fixed, moving, carried, targets, cores)
 
 
 def _mask(arrays: Mapping[str, Array], name: str) -> Volume:
-    shape = tuple(arrays[f"{name}_shape"].tolist())
-    values = np.unpackbits(arrays[f"{name}_bits"])[: np.prod(shape)].reshape(shape).view(bool)
-    return Volume(values, Grid(shape, arrays[f"{name}_ijk_to_ras"]))
+    grid = stored_grid(arrays[f"{name}_shape"], arrays[f"{name}_ijk_to_ras"])
+    return Volume(np.unpackbits(arrays[f"{name}_bits"])[: np.prod(grid.shape)].reshape(grid.shape).view(bool), grid)

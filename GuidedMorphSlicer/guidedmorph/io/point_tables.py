@@ -31,8 +31,10 @@ def parse_fcsv(text: str, what: str) -> tuple[list[Row], str | None]:
     space = _stated_space(comments, what) or ("lps" if versioned else "ras" if is_slicer3 and comments else None)
     if not {"x", "y", "z"} <= set(header):
         raise InputError(f"The {what} names no columns x, y and z; save it again from Slicer.")
-    rows = []
-    for number, cells in table_cells(text, ","):
+    rows, lines = [], table_cells(text, ",")
+    if len(lines) > 1 and not text.endswith("\n") and len(lines[-1][1]) < min(len(lines[-2][1]), len(header)):
+        raise InputError(f"The {what} breaks off in line {lines[-1][0]}; save or copy it again.")
+    for number, cells in lines:
         placed = cells[_FCSV_STATUS_COLUMN : _FCSV_STATUS_COLUMN + 1] in ([], [""], ["2"])
         rows.append(_row(cells, header, "xyz", placed, f"Line {number} of the {what}"))
     return rows, space
@@ -124,7 +126,10 @@ def _rows_under(header: list[str], axes: Sequence[str], lines: list[tuple[int, l
         place = f"Line {number} of the {what}"
         if any(cells[len(header) :]):
             raise InputError(f"{place} has more than {len(header)} values; quote any that holds a separator.")
-        placed = dict(zip(header, cells, strict=False)).get("defined", "").lower() not in ("0", "false")
+        record = dict(zip(header, cells, strict=False))
+        if all(record.get(axis, "").strip("()[]").lower() == "mm" for axis in axes):
+            continue
+        placed = record.get("defined", "").lower() not in ("0", "false")
         name, position = _row(cells, header, axes, placed, place)
         rows.append((name.removeprefix("'") if _is_formula(name[1:]) else name, position))
     return rows

@@ -3,6 +3,8 @@
 import csv
 import json
 import math
+import re
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,9 @@ from guidedmorph.io.point_tables import Row, named_lps, parse_csv, parse_fcsv, w
 WRITTEN_SUFFIXES = (".mrk.json", ".fcsv", ".csv")
 SUFFIXES = (".json", ".fcsv", ".csv", ".tsv", ".txt")
 SPACES = ("ras", "lps")
+MAX_POINTS = 100_000
 
+_OTHER_LINES = 1000
 # Slicer recognises a markups file by this identifier; nothing is fetched.
 _SCHEMA = (
     "https://raw.githubusercontent.com/slicer/slicer/master/"
@@ -28,15 +32,18 @@ def read_points(path: FilePath, what: str, space: str | None = None) -> Points:
     suffix = suffix_among(readable(path, what), SUFFIXES)
     if not suffix:
         raise InputError(f"The {what} is not a point list; give a .mrk.json, .fcsv or .csv file.")
+    text = read_text(path, what)
+    _check_length(text, suffix, what)
     if suffix == ".json":
         rows, stated = _parse_markups(read_json(path, what), what)
     else:
         try:
-            rows, stated = (parse_fcsv if suffix == ".fcsv" else parse_csv)(read_text(path, what), what)
+            rows, stated = (parse_fcsv if suffix == ".fcsv" else parse_csv)(text, what)
         except csv.Error:
             raise InputError(f"The {what} is not a table of points; check its quotation marks.") from None
     if not rows:
         raise InputError(f"The {what} holds no points; place some and save it again.")
+    check_count(len(rows), what)
     if not (stated or space):
         raise InputError(
             f"The {what} does not say whether it is in RAS or LPS; "
@@ -47,6 +54,11 @@ def read_points(path: FilePath, what: str, space: str | None = None) -> Points:
     return build(positions, names if any(names) else ())
 
 
+def check_count(count: int, what: str) -> None:
+    if count > MAX_POINTS:
+        raise InputError(f"The {what} is over the limit of {MAX_POINTS:,} points; split it or thin it out.")
+
+
 def check_space(space: str | None) -> None:
     if space not in (None, *SPACES):
         raise InputError(f"The point space cannot be {space!r}; choose ras or lps.")
@@ -55,6 +67,12 @@ def check_space(space: str | None) -> None:
 def write_points(path: Path, points: Points) -> None:
     """In LPS, and saying so. The suffix, one of `WRITTEN_SUFFIXES`, picks the format."""
     {".json": _write_markups, ".fcsv": write_fcsv, ".csv": write_csv}[path.suffix](path, points)
+
+
+def _check_length(text: str, suffix: str, what: str) -> None:
+    """Parsing millions of rows only to refuse them would take a minute. Titles and comments are allowed for."""
+    rows = re.finditer(r'"position"' if suffix == ".json" else r"\d.*", text)
+    check_count(sum(1 for _ in islice(rows, 2 * MAX_POINTS)) - _OTHER_LINES, what)
 
 
 def _parse_markups(content: dict[str, Any], what: str) -> tuple[list[Row], str | None]:
@@ -69,13 +87,15 @@ def _parse_markups(content: dict[str, Any], what: str) -> tuple[list[Row], str |
         return [_control_point(point) for point in markup.get("controlPoints", [])], space
     except InputError:
         raise
-    except (AttributeError, LookupError, TypeError, ValueError):
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
         raise InputError(f"The {what} is not a valid markups file; save it again from Slicer.") from None
 
 
 def _control_point(point: dict[str, Any]) -> Row:
     placed = point.get("positionStatus", "defined").strip().lower() == "defined"
     x, y, z = map(float, point["position"]) if placed else [math.nan] * 3
+    if placed and not (isinstance(point["position"], list) and math.isfinite(x + y + z)):
+        raise ValueError
     return str(point.get("label") or ""), [x, y, z]
 
 

@@ -49,7 +49,7 @@ def segments_of(image: sitk.Image, what: str) -> tuple[Segment, ...]:
     keys = {
         key: image.GetMetaData(key).encode(errors="surrogateescape").decode(errors="replace")
         for key in image.GetMetaDataKeys()
-        if key.startswith("Segment")
+        if key.startswith("Segment") and key.isascii()
     }
     damaged = InputError(f"The {what} has a damaged list of segments; save it again from Slicer.")
     try:

@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,11 +15,23 @@ import numpy as np
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array, swap_matrix_ras_lps, swap_ras_lps, translation
 from guidedmorph.geometry.transform import Transform
-from guidedmorph.io.files import FilePath, readable
+from guidedmorph.io.files import FilePath, read_text, readable, suffix_among
+from guidedmorph.io.images import READERS
 from guidedmorph.io.itk import image_on, itk_writing, quiet
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
+
+MAX_BYTES = 1_000_000
+
+_TEXT_SUFFIXES, _HDF5_SUFFIXES = (".tfm", ".txt"), (".h5", ".hdf5")
+_KIND = re.compile(rb"(?<![A-Za-z0-9])([A-Za-z0-9]{0,50}?)Transform(?:Base)?_(?:double|float)_\d")  # plain in all
+_DEFORMABLE = re.compile(rb"Spline|Field|Kernel")
+_CONVERTER = (
+    "import sys; source, target, *sys.path = sys.argv[1:]; import SimpleITK as sitk; "
+    "sitk.WriteTransform(sitk.ReadTransform(source), target)"
+)
+_CONVERTER_TIMEOUT_S = 20
 
 
 def to_itk_transform(transform: Transform) -> sitk.Transform:
@@ -40,15 +56,56 @@ def write_transform(path: Path, transform: Transform) -> None:
 
 
 def read_transform(path: FilePath, what: str) -> sitk.Transform:
-    readable(path, what)
+    """A linear one. Others are known by their names, before ITK allocates whatever lattice they claim."""
+    damaged = InputError(f"The {what} is damaged or not an ITK transform; save it as .h5, .tfm or .mat.")
+    with readable(path, what).open("rb") as file:
+        content = file.read(MAX_BYTES + 1)
+    suffix, kinds = suffix_among(path, (*_TEXT_SUFFIXES, *_HDF5_SUFFIXES, ".mat")), _KIND.findall(content)
+    if suffix_among(path, READERS) or any(map(_DEFORMABLE.search, kinds)):
+        raise InputError(
+            f"The {what} is not a linear 3D transform but a deformable one; give a rigid or affine one, "
+            "or warp the moving scan with it first."
+        )
+    if len(content) > MAX_BYTES:
+        raise InputError(f"The {what} is over the limit of {MAX_BYTES // 10**6} MB; give a rigid or affine one.")
+    if not (suffix and kinds):
+        raise damaged
+    if len(kinds) > 1 and b"Composite" not in kinds:  # SimpleITK would take the first alone
+        raise InputError(f"The {what} lists {len(kinds)} separate transforms; combine them into one, or keep one.")
+    text = read_text(path, what) if suffix in _TEXT_SUFFIXES else None
 
     import SimpleITK as sitk
 
     try:
-        with quiet():
-            return sitk.ReadTransform(os.fspath(path))
-    except RuntimeError:
-        raise InputError(f"The {what} is damaged or not an ITK transform; save it as .h5, .tfm or .mat.") from None
+        with tempfile.TemporaryDirectory() as folder, quiet():
+            copy = Path(folder, f"transform{suffix}")  # ITK knows its suffixes in lower case only
+            copy.write_bytes(content if text is None else text.encode())
+            transform = sitk.ReadTransform(os.fspath(_as_text(copy) if suffix in _HDF5_SUFFIXES else copy))
+            if text is not None and not _is_all_of(text, transform):
+                raise damaged
+    except (RuntimeError, subprocess.SubprocessError, UnicodeDecodeError):  # ITK's complaint may quote the file
+        raise damaged from None
+    return transform
+
+
+def _as_text(path: Path) -> Path:
+    """In a process of its own, because one wrong bit can crash the HDF5 library or send it round a loop."""
+    target = path.with_suffix(".tfm")
+    command = [sys.executable, "-c", _CONVERTER, str(path), str(target), *map(str, sys.path)]
+    no_window = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+    subprocess.run(command, capture_output=True, check=True, timeout=_CONVERTER_TIMEOUT_S, creationflags=no_window)
+    return target
+
+
+def _is_all_of(text: str, transform: sitk.Transform) -> bool:
+    """ITK leaves a transform at the identity if its last line is missing, and takes 12 numbers of a 4x4 matrix."""
+    parts = [transform]
+    if hasattr(transform, "GetNthTransform"):
+        parts = [transform.GetNthTransform(n) for n in range(transform.GetNumberOfTransforms())]
+    lines = re.findall(r"^[ \t]*(Fixed)?Parameters[ \t]*:(.*)", text, re.MULTILINE)
+    counts = [len(numbers.split()) for is_fixed, numbers in lines if not is_fixed]
+    wanted = [12 if part.GetName() == "AffineTransform" else part.GetNumberOfParameters() for part in parts]
+    return counts == wanted and len(lines) == 2 * len(parts)
 
 
 def matrix_ras_of(transform: sitk.Transform, what: str) -> Array:
