@@ -14,7 +14,7 @@ from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.transform import Registration
 from guidedmorph.geometry.volume import Segmentation, Volume
-from guidedmorph.io import images, points, segmentations
+from guidedmorph.io import dicom, images, points, segmentations
 from guidedmorph.io.files import FilePath, check_writable, is_among, replacing, suffix_among
 from guidedmorph.kinds import is_label_map
 from guidedmorph.settings import Settings
@@ -62,7 +62,7 @@ def read_item(source: inputs.LabelSource | Points, scan: Grid, kind: str, point_
         raise InputError(f"The kind cannot be {kind!r}; choose one of {', '.join(KINDS)}.")
     if isinstance(source, Points) or (isinstance(source, str | os.PathLike) and suffix_among(source, points.SUFFIXES)):
         return inputs.as_points(source, "input", scan, point_space)
-    image = inputs.as_image(source, "input")
+    image = inputs.as_image(source, "input", holds="any" if kind == "auto" else kind, scan=scan)
     if isinstance(image, Segmentation) and kind == "scan":
         raise InputError("The input is a segmentation, whose values must not be blended; leave out the kind.")
     if isinstance(image, Segmentation) or kind == "labels" or (kind == "auto" and is_label_map(image.values)):
@@ -82,6 +82,7 @@ def check_output_file(path: Path, item: Item, kept: Sequence[FilePath]) -> None:
         raise InputError(f"The output file's format cannot hold this input; end its name in {' or '.join(suffixes)}.")
     if os.path.isdir(path):
         raise InputError("The output file is a folder; give a file name.")
+    dicom.check_outside(path, kept)
     if is_among(path, kept):
         raise InputError("The output file is the input or a part of the result; choose another name.")
     check_writable(path.parent, "output file")

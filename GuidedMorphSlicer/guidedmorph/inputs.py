@@ -14,11 +14,14 @@ from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Segmentation, Volume
-from guidedmorph.io.files import FilePath
-from guidedmorph.io.images import check_layout, check_size, read_image
+from guidedmorph.io.dicom import is_dicom, read_dicom
+from guidedmorph.io.files import FilePath, split_choice
+from guidedmorph.io.images import check_layout, read_image
 from guidedmorph.io.itk import layers_of
+from guidedmorph.io.limits import check_size
 from guidedmorph.io.points import read_points
 from guidedmorph.io.segmentations import from_label_map, segments_of
+from guidedmorph.io.series import read_chosen_frame
 from guidedmorph.io.settings_file import read_settings
 from guidedmorph.io.transforms import matrix_ras_of, read_transform
 from guidedmorph.quality.pairing import pair_up
@@ -47,22 +50,33 @@ def listed(sources: Any) -> Sequence[Any]:
     return sources if isinstance(sources, list | tuple) else () if sources is None else (sources,)
 
 
-def as_image(source: LabelSource, what: str, *, may_be_tiff: bool = False) -> Volume | Segmentation:
-    """A segmentation if the source lists segments, and otherwise a volume."""
+def as_image(
+    source: LabelSource, what: str, *, holds: str = "any", scan: Grid | None = None, as_ultrasound: bool = False
+) -> Volume | Segmentation:
+    """A segmentation if the source lists segments, and otherwise a volume.
+
+    `holds` picks the "scan" or the "labels" from a DICOM folder that has both, and `scan` is a SEG's scan.
+    """
     if isinstance(source, Volume):
         return _checked(source, what)
     if isinstance(source, Segmentation):
         if not source.layers:
             raise InputError(f"The {what} is empty; outline something in it and run again.")
         return replace(source, layers=tuple(_checked(layer, what) for layer in source.layers))
-    is_path = isinstance(source, str | os.PathLike)
-    image = read_image(source, what, may_be_tiff=may_be_tiff) if is_path else _itk_image(source, what)
+    if not isinstance(source, str | os.PathLike):
+        image = _itk_image(source, what)
+    elif is_dicom(source):
+        return as_image(read_dicom(source, what, holds=holds, as_ultrasound=as_ultrasound, scan=scan), what)
+    elif split_choice(source)[1] and (frame := read_chosen_frame(source, what)):
+        return _checked(frame, what)
+    else:
+        image = read_image(source, what, may_be_tiff=as_ultrasound)
     layers, segments = layers_of(image), segments_of(image, what)
     return as_image(Segmentation(layers, segments) if segments else layers[0], what)
 
 
 def as_scan(source: ImageSource, what: str) -> Volume:
-    scan = as_image(source, what)
+    scan = as_image(source, what, holds="scan")
     if isinstance(scan, Segmentation):
         raise InputError(f"The {what} is a segmentation; give the scan itself.")
     if min(scan.grid.shape) < MIN_AXIS_VOXELS:
@@ -85,7 +99,7 @@ def as_mask(source: LabelSource | None, what: str, scan: Grid) -> Volume | None:
     """The voxels that are neither zero nor NaN, in any layer."""
     if source is None:
         return None
-    image = as_image(source, what)
+    image = as_image(source, what, holds="labels", scan=scan)
     layers = image.layers if isinstance(image, Segmentation) else (image,)
     inside = np.zeros(layers[0].grid.shape, bool)
     for layer in layers:
@@ -97,7 +111,7 @@ def as_mask(source: LabelSource | None, what: str, scan: Grid) -> Volume | None:
 
 
 def as_labels(source: LabelSource, what: str, scan: Grid) -> Segmentation:
-    image = as_image(source, what)
+    image = as_image(source, what, holds="labels", scan=scan)
     labels = image if isinstance(image, Segmentation) else from_label_map(image, what)
     if any(layer.values.any() for layer in labels.layers):  # Slicer stores empty segments as one voxel, anywhere
         check_overlap(labels.layers[0].grid, scan, what)

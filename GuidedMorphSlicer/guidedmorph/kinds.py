@@ -4,7 +4,8 @@ import numpy as np
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
-from guidedmorph.io.segmentations import MAX_LABELS, distinct_values
+from guidedmorph.io.limits import MAX_LABELS
+from guidedmorph.io.segmentations import distinct_values
 
 _FEW_VALUES = 64
 _PATCHY_BELOW = 0.2

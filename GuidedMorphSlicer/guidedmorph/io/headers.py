@@ -1,15 +1,86 @@
-"""What a file leaves unsaid about its geometry. ITK silently fills in millimetre voxels and LPS axes."""
+"""What an image's header says, without reading a voxel."""
 
+from __future__ import annotations
+
+import math
+import os
 import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
-from guidedmorph.io.files import FilePath, suffix_among
-from guidedmorph.io.images import READERS, TIFF_READERS, read_header
+import numpy as np
+
+from guidedmorph.errors import InputError
+from guidedmorph.geometry.grid import Grid
+from guidedmorph.io.dicom import reading as dicom
+from guidedmorph.io.dicom.pixels import value_type
+from guidedmorph.io.dicom.segments import segmentation_grid
+from guidedmorph.io.files import FilePath, split_choice, suffix_among
+from guidedmorph.io.images import READERS, TIFF_READERS, check_layout, is_colour, open_image, read_header
+from guidedmorph.io.series import count_frames, grid_of, holds_frames
+
+if TYPE_CHECKING:
+    import SimpleITK as sitk
 
 _HEADER_BYTES = 2**16
 
 
-def missing_geometry(path: FilePath) -> list[str]:
-    """Which of "spacing" and "orientation" a readable image file does not state."""
+@dataclass(frozen=True, eq=False)
+class Layout:
+    grid: Grid
+    dtype: np.dtype[Any]
+    layers: int = 1  # a SEG's are known only once it is read, and count as one
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.grid.shape) * self.dtype.itemsize * self.layers
+
+
+def read_layout(source: FilePath, what: str, *, holds: str = "any", as_ultrasound: bool = False) -> Layout:
+    """Refuses what reading one volume would, as far as headers tell. `holds` is "scan", "labels" or "any"."""
+    if dicom.is_dicom(source):
+        entry = dicom.choose(source, what, holds, as_ultrasound)
+        if entry.series.is_segmentation and holds != "scan":
+            return Layout(segmentation_grid(entry.stack.frames, what, None)[0], np.dtype(np.uint8))
+        phase = dicom.one_phase(source, entry, what)
+        return Layout(phase.grid, value_type(phase.frames))
+    reader, suffix = open_image(source, what, as_ultrasound)
+    has_choice, is_segmentation = bool(split_choice(source)[1]), reader.HasMetaDataKey("Segment0_ID")
+    if has_choice:
+        dicom.chosen_phase(source, count_frames(reader, what), what)
+    if not (has_choice and holds_frames(reader, reader.GetNumberOfComponents())):
+        check_layout(reader, what, as_ultrasound and is_colour(reader))
+    if is_segmentation and holds == "scan":
+        raise InputError(f"The {what} is a segmentation; give the scan itself.")
+    check_length(reader, suffix, what)
+    return Layout(grid_of(reader), dtype_of(reader), reader.GetNumberOfComponents() if is_segmentation else 1)
+
+
+def dtype_of(reader: sitk.ImageFileReader) -> np.dtype[Any]:
+    import SimpleITK as sitk
+
+    return sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID())).dtype
+
+
+def check_length(reader: sitk.ImageFileReader, suffix: str, what: str) -> None:
+    """A file that holds its own voxels, uncompressed, shows by its length that it was cut short."""
+    path, count = reader.GetFileName(), math.prod(reader.GetSize())
+    if suffix == ".nii":
+        needed = count * int(reader.GetMetaData("bitpix")) // 8
+    elif suffix in (".nrrd", ".mha") and re.search(r"^(encoding: *raw|compresseddata *= *false)", _text(path), re.M):
+        is_detached = re.search(r"^data ?file:", _text(path), re.M)
+        needed = 0 if is_detached else count * reader.GetNumberOfComponents() * dtype_of(reader).itemsize
+    else:
+        return
+    if os.path.getsize(path) < needed:
+        raise InputError(f"The {what} is truncated or damaged; save or copy it again.")
+
+
+def missing_geometry(source: FilePath, holds: str = "scan") -> list[str]:
+    """Which of "spacing" and "orientation" a readable image does not state. ITK silently assumes both."""
+    if dicom.is_dicom(source):
+        return list(dicom.choose(source, "image", holds, as_ultrasound=True).stack.missing)
+    path = split_choice(source)[0]
     suffix = suffix_among(path, READERS | TIFF_READERS) or ""
     if suffix in TIFF_READERS:
         stated = False, False
@@ -18,11 +89,19 @@ def missing_geometry(path: FilePath) -> list[str]:
         is_placed = any(int(header.GetMetaData(code)) > 0 for code in ("qform_code", "sform_code"))
         stated = is_placed or set(header.GetSpacing()) != {1}, is_placed
     else:
-        with open(path, "rb") as file:
-            text = re.split(rb"\r?\n\r?\n|\nElementDataFile", file.read(_HEADER_BYTES), maxsplit=1)[0].lower()
-        keys = set(re.findall(r"^([a-z ]+?) *(?::(?!=)|=)", text.decode("latin-1"), re.MULTILINE))
+        keys = set(re.findall(r"^([a-z ]+?) *(?::(?!=)|=)", _text(path), re.MULTILINE))
         stated = (
             bool(keys & {"space directions", "spacings", "elementspacing", "elementsize"}),
             {"space", "space directions"} <= keys or bool(keys & {"transformmatrix", "orientation", "rotation"}),
         )
     return [name for name, is_stated in zip(("spacing", "orientation"), stated, strict=True) if not is_stated]
+
+
+def _text(path: FilePath) -> str:
+    """A NRRD or MetaImage header, in lower case."""
+    with open(path, "rb") as file:
+        return (
+            re.split(rb"\r?\n\r?\n|\nElementDataFile", file.read(_HEADER_BYTES), maxsplit=1)[0]
+            .lower()
+            .decode("latin-1")
+        )

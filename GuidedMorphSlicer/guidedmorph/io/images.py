@@ -6,22 +6,22 @@ import gzip
 import math
 import os
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.volume import Volume
-from guidedmorph.io.files import FilePath, readable, suffix_among
+from guidedmorph.io.files import FilePath, readable, split_choice, suffix_among
 from guidedmorph.io.itk import itk_writing, quiet, to_itk
+from guidedmorph.io.limits import check_size
 from guidedmorph.io.nrrd import write_nrrd
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
-MAX_VOXELS = 600_000_000
-MAX_AXIS_VOXELS = 4096
 WRITTEN_SUFFIXES = (".nrrd", ".nii", ".nii.gz", ".mha")
 READ_ERRORS = (RuntimeError, EOFError, OSError, zlib.error)
 READERS = {
@@ -37,19 +37,31 @@ TIFF_READERS = {".tif": "TIFFImageIO", ".tiff": "TIFFImageIO"}
 
 def read_image(path: FilePath, what: str, *, may_be_tiff: bool = False, may_be_colour: bool = False) -> sitk.Image:
     """Read a 3D image, judging its header before any voxel is read."""
-    if os.path.isdir(path) or suffix_among(readable(path, what), (".dcm", ".dicom", ".ima")):
-        raise InputError(
-            f"The {what} is a folder or a DICOM file, which cannot be read; "
-            "load the series in Slicer and save it as NRRD or NIfTI."
-        )
-    suffix = suffix_among(path, READERS | TIFF_READERS if may_be_tiff else READERS)
-    if not suffix:
-        raise InputError(f"The {what} is not a NRRD, NIfTI or MetaImage file; give one of {', '.join(READERS)}.")
-
-    try:
-        reader = read_header(path, suffix)
-        check_layout(reader, what, may_be_colour and is_colour(reader))
+    reader, suffix = open_image(path, what, may_be_tiff)
+    check_layout(reader, what, may_be_colour and is_colour(reader))
+    with refusing_damage(what):
         return read_voxels(reader, suffix)
+
+
+def open_image(source: FilePath, what: str, may_be_tiff: bool = False) -> tuple[sitk.ImageFileReader, str]:
+    """The header of a file that is not DICOM, and its suffix. A choice of phase is left to the caller."""
+    path, choice = split_choice(source)
+    suffix = suffix_among(readable(path, what), READERS | TIFF_READERS if may_be_tiff else READERS)
+    if not suffix:
+        raise InputError(
+            f"The {what} is not a NRRD, NIfTI or MetaImage file, nor DICOM; "
+            f"give one of {', '.join(READERS)}, or a DICOM folder."
+        )
+    if choice.keys() - {"phase"}:
+        raise InputError(f"The {what} is not DICOM, so it has no study, series or part to choose; leave that out.")
+    with refusing_damage(what):
+        return read_header(path, suffix), suffix
+
+
+@contextmanager
+def refusing_damage(what: str) -> Iterator[None]:
+    try:
+        yield
     except READ_ERRORS as error:
         if "orthonormal" in str(error):
             raise InputError(
@@ -100,14 +112,6 @@ def is_colour(header: sitk.Image | sitk.ImageFileReader) -> bool:
 def _components(header: sitk.Image | sitk.ImageFileReader) -> int:
     is_image = hasattr(header, "GetNumberOfComponentsPerPixel")
     return int(header.GetNumberOfComponentsPerPixel() if is_image else header.GetNumberOfComponents())
-
-
-def check_size(size: Sequence[int], what: str, layers: int = 1) -> None:
-    if math.prod(size) * layers > MAX_VOXELS or max(size) > MAX_AXIS_VOXELS:
-        raise InputError(
-            f"The {what} is {' x '.join(map(str, [*size, layers] if layers > 1 else size))} voxels, over the "
-            f"limit of {MAX_VOXELS // 10**6} million in all or {MAX_AXIS_VOXELS} on an axis; crop or resample it."
-        )
 
 
 def write_volume(path: Path, volume: Volume) -> None:

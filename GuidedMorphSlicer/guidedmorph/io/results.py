@@ -17,7 +17,7 @@ from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.spline import SplineField
 from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.io.files import FilePath, check_format_version, readable
-from guidedmorph.io.images import check_size
+from guidedmorph.io.limits import check_size
 
 FORMAT_VERSION = 1
 MAX_UNPACKED_BYTES = 10**9

@@ -14,13 +14,13 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from guidedmorph.io.images import write_volume
+from guidedmorph.io.limits import MAX_LABELS
 from guidedmorph.io.nrrd import write_nrrd
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
 SUFFIX = ".seg.nrrd"
-MAX_LABELS = 2000
 TERMINOLOGY_TAG = "TerminologyEntry"
 
 

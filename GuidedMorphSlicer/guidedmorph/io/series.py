@@ -1,4 +1,4 @@
-"""4D files: NIfTI, NRRD, and Slicer's volume sequences and MultiVolumes, with their frame times."""
+"""4D files: NIfTI, NRRD, and Slicer's volume sequences and MultiVolumes, and DICOM phases, with their times."""
 
 from __future__ import annotations
 
@@ -10,19 +10,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.volume import Volume
-from guidedmorph.io.files import FilePath, suffix_among
-from guidedmorph.io.images import READ_ERRORS, READERS, check_size, read_header, read_voxels
+from guidedmorph.io.dicom import reading as dicom
+from guidedmorph.io.files import FilePath, split_choice, suffix_among
+from guidedmorph.io.images import READERS, open_image, read_header, read_voxels, refusing_damage
 from guidedmorph.io.itk import layers_of
+from guidedmorph.io.limits import check_series_size, check_size
 from guidedmorph.io.nrrd import nrrd_header
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
-MAX_PHASES = 500
-MAX_SERIES_VOXELS = 4_000_000_000
 SUFFIX = ".seq.nrrd"
 
 _SECONDS_IN = {"ms": 0.001, "msec": 0.001, "s": 1.0, "sec": 1.0, "min": 60.0}
@@ -34,12 +33,18 @@ Frames = tuple[tuple[Volume, ...], tuple[float, ...] | None]
 """Each phase, and its time in seconds where the source gives times."""
 
 
-def is_series(source: object) -> bool:
-    """Whether a path or SimpleITK image is 4D. Anything else, a damaged file too, is left to the 3D reader."""
+def is_series(source: object, *, by_default: bool = False) -> bool:
+    """Whether a path or SimpleITK image is 4D. Anything else, a damaged file too, is left to the 3D reader.
+
+    DICOM counts only with `::phase=all`, unless all its phases are meant `by_default`.
+    """
     if isinstance(source, str | os.PathLike):
-        reader = _opened(source)
-        return reader is not None and _holds_frames(reader, reader.GetNumberOfComponents())
-    return hasattr(source, "GetNumberOfComponentsPerPixel") and _holds_frames(
+        path, choice = split_choice(source)
+        if dicom.is_dicom(source):
+            return choice.get("phase", dicom.ALL if by_default else "") == dicom.ALL
+        reader = _opened(path) if choice.get("phase", dicom.ALL) == dicom.ALL else None
+        return reader is not None and holds_frames(reader, reader.GetNumberOfComponents())
+    return hasattr(source, "GetNumberOfComponentsPerPixel") and holds_frames(
         source, source.GetNumberOfComponentsPerPixel()
     )
 
@@ -48,24 +53,45 @@ def read_frames(source: FilePath | sitk.Image, what: str) -> Frames:
     """From a source for which `is_series` holds."""
     import SimpleITK as sitk
 
+    if isinstance(source, str | os.PathLike) and dicom.is_dicom(source):
+        return dicom.read_phases(source, what)
     image = _read(source, what) if isinstance(source, str | os.PathLike) else source
     if image.GetDimension() == 3:
-        return layers_of(image), _listed_times_s(image, image.GetNumberOfComponentsPerPixel())
-    direction = np.reshape(image.GetDirection(), (4, 4))[:3, :3]
-    grid = Grid.from_lps(image.GetSize()[:3], image.GetOrigin()[:3], image.GetSpacing()[:3], direction)
+        return layers_of(image), times_of(image, image.GetNumberOfComponentsPerPixel())
+    grid = grid_of(image)
     phases = tuple(Volume(values.copy(), grid) for values in sitk.GetArrayViewFromImage(image))
+    return phases, times_of(image, len(phases))
+
+
+def read_chosen_frame(source: FilePath, what: str) -> Volume | None:
+    """The phase that a choice picks from a 4D file that is not DICOM. None if the file is 3D."""
+    reader, _ = open_image(source, what, may_be_tiff=True)
+    phase = dicom.chosen_phase(source, count_frames(reader, what), what)
+    return read_frames(source, what)[0][phase] if holds_frames(reader, reader.GetNumberOfComponents()) else None
+
+
+def count_frames(reader: sitk.ImageFileReader, what: str) -> int:
+    """One, for a file that is not 4D. A series that is over the limits is refused."""
+    size, components = reader.GetSize(), reader.GetNumberOfComponents()
+    if not holds_frames(reader, components):
+        return 1
+    check_size(size[:3], what)
+    check_series_size(count := math.prod(size[3:]) * components, math.prod(size) * components, what)
+    return count
+
+
+def grid_of(header: sitk.Image | sitk.ImageFileReader) -> Grid:
+    """Of the first three axes."""
+    direction = np.reshape(header.GetDirection(), (header.GetDimension(), -1))[:3, :3]
+    return Grid.from_lps(header.GetSize()[:3], header.GetOrigin()[:3], header.GetSpacing()[:3], direction)
+
+
+def times_of(header: sitk.Image | sitk.ImageFileReader, count: int) -> tuple[float, ...] | None:
+    if (listed_s := _listed_times_s(header, count)) or header.GetDimension() == 3:
+        return listed_s
     # ITK turns NIfTI's time unit into seconds. A step of 1 is what writers store when they know no time.
-    first_s, step_s = image.GetOrigin()[3], image.GetSpacing()[3]
-    even_s = None if step_s == 1 else tuple(round(first_s + n * step_s, 4) for n in range(len(phases)))
-    return phases, _listed_times_s(image, len(phases)) or even_s
-
-
-def check_series_size(count: int, voxels: int, what: str) -> None:
-    if count > MAX_PHASES or voxels > MAX_SERIES_VOXELS:
-        raise InputError(
-            f"The {what} is over the limit of {MAX_PHASES} phases or {MAX_SERIES_VOXELS // 10**9} billion voxels; "
-            "crop it or split it."
-        )
+    first_s, step_s = header.GetOrigin()[3], header.GetSpacing()[3]
+    return None if step_s == 1 else tuple(round(first_s + n * step_s, 4) for n in range(count))
 
 
 def write_sequence(path: Path, frames: Sequence[Volume], times_s: Sequence[float] | None) -> None:
@@ -102,20 +128,13 @@ def _opened(path: FilePath) -> sitk.ImageFileReader | None:
 
 
 def _read(path: FilePath, what: str) -> sitk.Image:
-    reader, suffix = _opened(path), suffix_among(path, READERS) or ""
-    damaged = InputError(f"The {what} is truncated or damaged; save or copy it again.")
-    if reader is None:
-        raise damaged
-    size, components = reader.GetSize(), reader.GetNumberOfComponents()
-    check_size(size[:3], what)
-    check_series_size(math.prod(size[3:]) * components, math.prod(size) * components, what)
-    try:
+    reader, suffix = open_image(path, what)
+    count_frames(reader, what)
+    with refusing_damage(what):
         return read_voxels(reader, suffix)
-    except READ_ERRORS:
-        raise damaged from None
 
 
-def _holds_frames(header: sitk.Image | sitk.ImageFileReader, components: int) -> bool:
+def holds_frames(header: sitk.Image | sitk.ImageFileReader, components: int) -> bool:
     if header.GetDimension() != 3:
         return header.GetDimension() == 4 and components == 1
     keys = _keys(header)
@@ -131,7 +150,7 @@ def _keys(header: sitk.Image | sitk.ImageFileReader) -> dict[str, str]:
     return {key: header.GetMetaData(key) for key in header.GetMetaDataKeys() if key.startswith(wanted)}
 
 
-def _listed_times_s(image: sitk.Image, count: int) -> tuple[float, ...] | None:
+def _listed_times_s(image: sitk.Image | sitk.ImageFileReader, count: int) -> tuple[float, ...] | None:
     """A sequence's index, or else a MultiVolume's labels, if they are times."""
     keys = _keys(image)
     index = next((keys[key] for key in _INDEX_KEYS if key in keys), "")

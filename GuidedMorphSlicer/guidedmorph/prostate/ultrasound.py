@@ -12,6 +12,9 @@ from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array, apply_matrix
 from guidedmorph.geometry.volume import Segmentation, Volume
+from guidedmorph.io.dicom import is_dicom
+from guidedmorph.io.dicom.pixels import LUMA
+from guidedmorph.io.files import split_choice
 from guidedmorph.io.headers import missing_geometry
 from guidedmorph.io.images import is_colour, read_image
 from guidedmorph.io.itk import layers_of
@@ -20,7 +23,6 @@ from guidedmorph.targets.regions import block_around
 SPACING_MM = (0.01, 10.0)
 
 _LETTERS = {"R": (1, 0, 0), "L": (-1, 0, 0), "A": (0, 1, 0), "P": (0, -1, 0), "S": (0, 0, 1), "I": (0, 0, -1)}
-_LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _EXAMPLES = {"spacing": "--fixed-spacing I J K in mm", "orientation": "--fixed-orientation, such as LPS"}
 
 
@@ -41,9 +43,9 @@ class Frame:
         return points if matrix is None else replace(points, ras=apply_matrix(matrix, points.ras))
 
     def labels(self, source: inputs.LabelSource, what: str) -> Volume | Segmentation:
-        image = inputs.as_image(source, what, may_be_tiff=True)
+        image = inputs.as_image(source, what, holds="labels", scan=self.stored, as_ultrasound=True)
         grid = (image.layers[0] if isinstance(image, Segmentation) else image).grid
-        is_placed = not (isinstance(source, str | os.PathLike) and missing_geometry(source))
+        is_placed = not (isinstance(source, str | os.PathLike) and missing_geometry(source, "labels"))
         if grid.matches(self.true) or (grid.shape == self.true.shape and not (is_placed and self.was_stated)):
             grid = self.true
         elif not is_placed:
@@ -70,7 +72,10 @@ def read_ultrasound(
     """The grey scan on its true grid. `orientation` names the way in which each of the axes i, j and k runs."""
     what, missing = "ultrasound", []
     if isinstance(source, str | os.PathLike):
-        image = read_image(source, what, may_be_tiff=True, may_be_colour=True)
+        if is_dicom(source) or split_choice(source)[1]:
+            image = inputs.as_image(source, what, holds="scan", as_ultrasound=True)
+        else:
+            image = read_image(source, what, may_be_tiff=True, may_be_colour=True)
         missing, source = missing_geometry(source), image
     given = {"spacing": spacing_mm, "orientation": orientation}
     if needed := [name for name in missing if given[name] is None]:
@@ -122,5 +127,5 @@ def _grey(source: inputs.ImageSource) -> inputs.ImageSource:
     red, green, blue, *_ = layers_of(source)
     if np.array_equal(red.values, green.values) and np.array_equal(red.values, blue.values):
         return red
-    grey = _LUMA[0] * red.values + _LUMA[1] * green.values + _LUMA[2] * blue.values
+    grey = LUMA[0] * red.values + LUMA[1] * green.values + LUMA[2] * blue.values
     return Volume(np.round(grey).astype(red.values.dtype) if red.values.dtype.kind != "f" else grey, red.grid)

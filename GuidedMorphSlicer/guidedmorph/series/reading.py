@@ -13,8 +13,10 @@ import numpy as np
 from guidedmorph import inputs
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.volume import Segmentation, Volume
+from guidedmorph.io.dicom.reading import start_times_s
 from guidedmorph.io.files import FilePath
-from guidedmorph.io.series import check_series_size, is_series, read_frames
+from guidedmorph.io.limits import check_series_size
+from guidedmorph.io.series import is_series, read_frames
 from guidedmorph.series.types import PhaseSource, Visit
 
 
@@ -92,13 +94,13 @@ def _read_phases(source: PhaseSource, what: str) -> tuple[list[Volume], tuple[fl
     sources, times_s = as_list(source), None
     if not sources:
         raise InputError(f"The {what} is an empty list; give a scan, a 4D file or a list of phases.")
-    if len(sources) == 1 and is_series(sources[0]):
+    if len(sources) == 1 and is_series(sources[0], by_default=True):
         sources, times_s = read_frames(sources[0], what)
     phases: list[Volume] = []
     for number, phase in enumerate(sources):
         phases.append(inputs.as_scan(phase, f"{what}'s phase {number}" if len(sources) > 1 else what))
         check_series_size(len(sources), sum(scan.values.size for scan in phases), what)
-    return phases, times_s
+    return phases, times_s or start_times_s(sources, what)
 
 
 def _checked_times(given: Sequence[float], count: int, what: str) -> tuple[float, ...]:

@@ -8,10 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from guidedmorph import inputs
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
-from guidedmorph.io.files import suffix_among
+from guidedmorph.geometry.volume import Volume
+from guidedmorph.io.dicom.reading import is_dicom, is_volume
+from guidedmorph.io.files import split_choice, suffix_among
 from guidedmorph.io.images import READ_ERRORS, READERS, TIFF_READERS, read_header, read_image
+from guidedmorph.io.itk import to_itk
 from guidedmorph.io.mammograms import read_mammogram
 from guidedmorph.io.manifest import SCANS, Row
 from guidedmorph.networks.model import Model
@@ -28,7 +32,7 @@ def _is_volume(path: Path) -> bool:
     if suffix := suffix_among(path, TIFF_READERS):
         with suppress(*READ_ERRORS):
             return read_header(path, suffix).GetDimension() == 3
-    return bool(suffix_among(path, READERS))
+    return bool(suffix_among(split_choice(path)[0], READERS)) or is_volume(path)
 
 
 def pixel_digest(path: Path, what: str) -> str:
@@ -42,7 +46,11 @@ def voxel_digest(path: Path, what: str) -> str:
     """The same for a copy in another format, value type or order of axes. Stored models depend on this rule."""
     import SimpleITK as sitk
 
-    image = read_image(path, what, may_be_tiff=True, may_be_colour=True)
+    is_chosen = is_dicom(path) or split_choice(path)[1]
+    if is_chosen and isinstance(scan := inputs.as_image(path, what, holds="scan", as_ultrasound=True), Volume):
+        image = to_itk(scan)
+    else:
+        image = read_image(path, what, may_be_tiff=True, may_be_colour=True)
     values, directions = sitk.GetArrayViewFromImage(image), np.reshape(image.GetDirection(), (3, 3))[:, ::-1]
     patient_axes = np.abs(directions).argmax(0)
     values = np.flip(values, tuple(np.flatnonzero(directions[patient_axes, range(3)] < 0)))

@@ -1,0 +1,271 @@
+"""The frames' values: straight from the file where it is not compressed, and otherwise decoded by SimpleITK."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from guidedmorph.errors import InputError
+from guidedmorph.geometry.space import Array
+from guidedmorph.io.dicom.frames import Frame
+from guidedmorph.io.dicom.instances import BIG_ENDIAN, DEFLATED, UNDEFINED_LENGTH, DamagedError, Instance, parsing
+from guidedmorph.io.files import writing
+from guidedmorph.io.itk import quiet
+
+LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+DECODED = {
+    **{f"1.2.840.10008.1.2.4.{number}": "JPEG" for number in (50, 51, 57, 70)},
+    **{f"1.2.840.10008.1.2.4.{number}": "JPEG-LS" for number in (80, 81)},
+    **{f"1.2.840.10008.1.2.4.{number}": "JPEG 2000" for number in (90, 91)},
+    "1.2.840.10008.1.2.5": "RLE",
+}
+
+_LAYOUT = (
+    *("Rows", "Columns", "SamplesPerPixel", "PlanarConfiguration", "PhotometricInterpretation"),
+    *("BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation"),
+)
+_BATCH_PIXELS = 2**21
+_SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
+
+
+def is_colour(instance: Instance) -> bool:
+    return instance.tags.get("SamplesPerPixel", 1) > 1 or _interpretation(instance) == "PALETTE COLOR"
+
+
+def check_pixels(instance: Instance) -> None:
+    """That the file is as long as its header says, which is known before any memory is taken."""
+    with parsing():
+        tags = instance.tags
+        bits = tags["BitsAllocated"]
+        is_valid = (
+            bits in (1, 8, 16, 32, 64)
+            and 0 < tags.get("BitsStored", bits) <= bits
+            and tags.get("SamplesPerPixel", 1) in (1, 3)
+            and min(tags["Rows"], tags["Columns"], instance.frame_count) > 0
+            and stored_type(instance)
+        )
+        if is_valid and instance.pixel_bytes != UNDEFINED_LENGTH:
+            needed = -(-_frame_bits(instance) * instance.frame_count // 8)
+            # More than padding means that the header's rows, columns or frames are not the pixels' own.
+            is_valid = needed <= instance.pixel_bytes < needed + max(_frame_bits(instance) // 8 // tags["Rows"], 4)
+            is_valid &= instance.syntax == DEFLATED or (instance.pixels_at or 0) + needed <= os.path.getsize(
+                instance.path
+            )
+    if not is_valid:
+        raise DamagedError
+
+
+def stored_type(instance: Instance) -> np.dtype[Any]:
+    kind = "f" if instance.is_float else "i" if instance.tags.get("PixelRepresentation") else "u"
+    return np.dtype(f"{kind}{max(1, instance.tags['BitsAllocated'] // 8)}")
+
+
+def value_type(frames: Sequence[Frame]) -> np.dtype[Any]:
+    """The stored type, or the smallest that holds whatever the rescaling can give."""
+    instances = {frame.instance for frame in frames}
+    stored = np.result_type(*{stored_type(instance) for instance in instances})
+    rescales = np.array(list({frame.rescale for frame in frames}))
+    if stored.kind == "f" or (rescales == (1, 0)).all():
+        return stored
+    if (rescales == rescales.round()).all():
+        bits = max(instance.tags.get("BitsStored", 8 * stored.itemsize) for instance in instances)
+        low = -(2 ** (bits - 1)) if stored.kind == "i" else 0
+        ends = rescales @ [[float(low), float(low + 2**bits - 1)], [1, 1]]
+        for dtype in (np.uint16, np.int16, np.int32):
+            if np.iinfo(dtype).min <= ends.min() and ends.max() <= np.iinfo(dtype).max:
+                return np.dtype(dtype)
+    return np.dtype(np.float32)
+
+
+def read_values(frames: Sequence[Frame]) -> Array:
+    """Shape (K, J, I), grey, and rescaled. MONOCHROME1 is inverted first, as ITK and so Slicer do."""
+    values = np.empty((len(frames), *frames[0].shape), value_type(frames))
+    for k, stored in enumerate(stored_planes(frames)):
+        instance, (slope, intercept) = frames[k].instance, frames[k].rescale
+        if is_colour(instance):
+            stored = _brightness(stored, instance)
+        elif _interpretation(instance) == "MONOCHROME1" and stored.dtype.kind != "f":
+            highest = 2 ** instance.tags.get("BitsStored", 8 * stored.itemsize) - 1
+            stored = ~stored if stored.dtype.kind == "i" else highest - stored
+        values[k] = stored if (slope, intercept) == (1, 0) else stored * slope + intercept
+    return values
+
+
+def stored_planes(frames: Sequence[Frame]) -> Iterator[Array]:
+    """Each frame's stored values, of shape (J, I) or (J, I, 3)."""
+    for _, run in groupby(frames, lambda frame: (frame.instance.syntax, *map(frame.instance.tags.get, _LAYOUT))):
+        alike = list(run)
+        instance = alike[0].instance
+        if instance.pixel_bytes == UNDEFINED_LENGTH:
+            planes = _decoded(encoded(alike), instance)
+        else:
+            planes = (_unpacked(data, frame) for data, frame in zip(_encoded(alike), alike, strict=True))
+        for plane in planes:
+            yield _stored_bits(plane, instance)
+
+
+def encoded(frames: Sequence[Frame]) -> list[bytes]:
+    """Each frame's bytes in its file."""
+    return list(_encoded(frames))
+
+
+def _encoded(frames: Sequence[Frame]) -> Iterator[bytes]:
+    for instance, run in groupby(frames, lambda frame: frame.instance):
+        with instance.opened() as stream:
+            if instance.pixel_bytes == UNDEFINED_LENGTH:
+                compressed = _compressed_frames(stream, instance)
+                yield from (compressed[frame.index] for frame in run)
+                continue
+            bits = _frame_bits(instance)
+            for frame in run:
+                first, last = frame.index * bits // 8, -(-(frame.index + 1) * bits // 8)
+                stream.seek((instance.pixels_at or 0) + first)
+                if len(data := stream.read(last - first)) < last - first:
+                    raise DamagedError
+                yield data
+
+
+def _compressed_frames(stream: BinaryIO, instance: Instance) -> list[bytes]:
+    from pydicom import encaps
+
+    stream.seek(instance.pixels_at or 0)
+    data, end = stream.read(), 0
+    while data[end : end + 4] == b"\xfe\xff\x00\xe0":
+        end += 8 + int.from_bytes(data[end + 4 : end + 8], "little")
+    if data[end : end + 4] != b"\xfe\xff\xdd\xe0":  # some decoders make a picture of half a stream
+        raise DamagedError
+    if hasattr(encaps, "generate_frames"):
+        frames = list(encaps.generate_frames(data[:end], number_of_frames=instance.frame_count))
+    else:  # pydicom 2
+        frames = list(encaps.generate_pixel_data_frame(data[:end], instance.frame_count))
+    if len(frames) != instance.frame_count:
+        raise DamagedError
+    return frames
+
+
+def _interpretation(instance: Instance) -> str:
+    return instance.tags.get("PhotometricInterpretation", "MONOCHROME2")
+
+
+def _frame_bits(instance: Instance) -> int:
+    tags = instance.tags
+    samples = 2 if _interpretation(instance).endswith("_422") else tags.get("SamplesPerPixel", 1)
+    return tags["Rows"] * tags["Columns"] * samples * tags["BitsAllocated"]
+
+
+def _unpacked(data: bytes, frame: Frame) -> Array:
+    instance = frame.instance
+    if instance.tags["BitsAllocated"] == 1:  # a frame need not start on a byte
+        bits = _frame_bits(instance)
+        first = frame.index * bits % 8
+        return np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")[first : first + bits].reshape(
+            frame.shape
+        )
+    dtype = stored_type(instance)
+    values = np.frombuffer(data, dtype.newbyteorder(">" if instance.syntax == BIG_ENDIAN else "<")).astype(
+        dtype, copy=False
+    )
+    if instance.tags.get("SamplesPerPixel", 1) == 1:
+        return values.reshape(frame.shape)
+    if _interpretation(instance).endswith("_422"):  # two brightnesses, then the colour that they share
+        return values.reshape(-1, 4)[:, :2].reshape(frame.shape)
+    is_planar = instance.tags.get("PlanarConfiguration")
+    colours = np.moveaxis(values.reshape(3, *frame.shape), 0, -1) if is_planar else values.reshape(*frame.shape, 3)
+    return colours[..., 0] if _interpretation(instance).startswith("YBR") else colours
+
+
+def _stored_bits(values: Array, instance: Instance) -> Array:
+    """The bits beyond BitsStored may hold anything, such as an overlay."""
+    spare = 8 * values.itemsize - instance.tags.get("BitsStored", 8 * values.itemsize)
+    if spare <= 0 or instance.is_float or instance.tags["BitsAllocated"] == 1:
+        return values
+    above = 8 * values.itemsize - 1 - instance.tags.get("HighBit", 0)
+    is_shifted = 0 <= above < spare and instance.pixel_bytes != UNDEFINED_LENGTH
+    return (values << (above if is_shifted else spare)) >> spare
+
+
+def _brightness(values: Array, instance: Instance) -> Array:
+    if _interpretation(instance) == "PALETTE COLOR":
+        from pydicom.pixel_data_handlers import apply_color_lut
+
+        with parsing():
+            entries = np.arange(np.iinfo(values.dtype).max + 1, dtype=values.dtype)
+            table = apply_color_lut(entries, instance.dataset())[:, :3]
+            return np.round(table @ LUMA * (entries[-1] / np.iinfo(table.dtype).max))[values]
+    return np.round(values @ LUMA) if values.ndim == 3 else values
+
+
+def _decoded(streams: list[bytes], instance: Instance) -> Iterator[Array]:
+    """SimpleITK reads only files, and would rescale every frame of one by the first frame's slope.
+
+    So it is given scratch files of many frames each, which hold the compressed streams and their layout alone.
+    """
+    count = max(1, _BATCH_PIXELS // (instance.tags["Rows"] * instance.tags["Columns"]))
+    batches = [streams[first : first + count] for first in range(0, len(streams), count)]
+    workers = min(8, os.cpu_count() or 1)
+    with (
+        writing("scratch file for decoding"),
+        tempfile.TemporaryDirectory() as folder,
+        ThreadPoolExecutor(workers) as pool,
+    ):
+        for first in range(0, len(batches), workers):
+            round_ = batches[first : first + workers]
+            paths = [_scratch_file(Path(folder, str(n)), batch, instance) for n, batch in enumerate(round_)]
+            with quiet(), parsing():
+                arrays = list(pool.map(lambda path, batch: _decode(path, len(batch), instance), paths, round_))
+            for array in arrays:
+                yield from array
+
+
+def _scratch_file(path: Path, streams: list[bytes], instance: Instance) -> Path:
+    from pydicom import Dataset, encaps
+    from pydicom.filebase import DicomBytesIO
+    from pydicom.filewriter import write_dataset
+
+    with parsing():
+        meta, dataset = Dataset(), Dataset()
+        meta.MediaStorageSOPClassUID = dataset.SOPClassUID = _SECONDARY_CAPTURE
+        meta.TransferSyntaxUID = instance.syntax
+        dataset.update({keyword: instance.tags[keyword] for keyword in _LAYOUT if keyword in instance.tags})
+        if instance.tags.get("SamplesPerPixel", 1) == 1:
+            dataset.PhotometricInterpretation = "MONOCHROME2"
+        if dataset.BitsAllocated == 1:
+            dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit = 8, 8, 7
+        dataset.NumberOfFrames = len(streams)
+        dataset.add_new("PixelData", "OB", encaps.encapsulate(streams, has_bot=False))
+        dataset["PixelData"].is_undefined_length = True
+        buffer = DicomBytesIO()
+        buffer.is_little_endian, buffer.is_implicit_VR = True, False
+        write_dataset(buffer, meta)
+        write_dataset(buffer, dataset)
+    path.write_bytes(bytes(128) + b"DICM" + buffer.getvalue())
+    return path
+
+
+def _decode(path: Path, count: int, instance: Instance) -> Array:
+    import SimpleITK as sitk
+
+    tags = instance.tags
+    values = sitk.GetArrayFromImage(sitk.ReadImage(os.fspath(path), imageIO="GDCMImageIO"))
+    if values.shape[:3] != (count, tags["Rows"], tags["Columns"]):
+        raise DamagedError
+    return values.astype(stored_type(instance), copy=False)
+
+
+def check_decodable(instance: Instance, what: str) -> None:
+    if instance.pixel_bytes == UNDEFINED_LENGTH and instance.syntax not in DECODED:
+        raise InputError(
+            f"The {what} is compressed in a way that cannot be decoded, such as video or JPEG XL; "
+            "export it uncompressed."
+        )
+    if "ModalityLUTType" in instance.tags:
+        raise InputError(
+            f"The {what} maps its values through a table, which is not applied; save it from Slicer as NRRD."
+        )
