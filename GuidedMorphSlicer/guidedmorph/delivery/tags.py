@@ -1,0 +1,90 @@
+"""Which of a scan's tags a derived object may carry. Only what is listed here is ever copied."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from pydicom.dataset import Dataset
+from pydicom.uid import generate_uid
+
+from guidedmorph import __version__
+from guidedmorph.delivery.encoding import TEXT_KINDS
+
+MAKER = "GuidedMorph"
+SOURCE = ("121322", "Source image for image processing operation")
+
+# A name that ends in "!" must be present even if it is empty.
+PATIENT = """SpecificCharacterSet PatientName! PatientID! IssuerOfPatientID IssuerOfPatientIDQualifiersSequence
+    PatientBirthDate! PatientSex! OtherPatientIDsSequence PatientIdentityRemoved DeidentificationMethod
+    DeidentificationMethodCodeSequence LongitudinalTemporalInformationModified"""
+STUDY = """StudyInstanceUID StudyDate! StudyTime! StudyID! AccessionNumber! IssuerOfAccessionNumberSequence
+    ReferringPhysicianName! StudyDescription PatientAge PatientSize PatientWeight"""
+FRAME = "FrameOfReferenceUID PositionReferenceIndicator!"
+# What says how tissue looks stays true after a warp. The matrix, the encoding direction and b-vectors do not.
+CONTRAST = """BodyPartExamined Laterality ImageLaterality ContrastBolusAgent AcquisitionDate AcquisitionTime
+    LossyImageCompression LossyImageCompressionRatio LossyImageCompressionMethod BurnedInAnnotation"""
+CONTRAST_BY_MODALITY = {
+    "MR": """ScanningSequence SequenceVariant ScanOptions! MRAcquisitionType! SequenceName RepetitionTime! EchoTime!
+        EchoTrainLength! InversionTime FlipAngle MagneticFieldStrength ImagedNucleus""",
+    "CT": "KVP! ConvolutionKernel",
+}
+
+
+def item(**values: Any) -> Dataset:
+    dataset = Dataset()
+    for keyword, value in values.items():
+        setattr(dataset, keyword, value)
+    return dataset
+
+
+def code(value: str, meaning: str, scheme: str = "DCM") -> Dataset:
+    return item(CodeValue=value, CodingSchemeDesignator=scheme, CodeMeaning=meaning)
+
+
+def new_uid() -> str:
+    return generate_uid(None)  # from a UUID, so that no registered root is needed
+
+
+def copied(source: Dataset, *lists: str) -> Dataset:
+    """The listed tags, as text that is free of the source's character set."""
+    names = " ".join(lists).split()
+    dataset = item(**{name[:-1]: None for name in names if name.endswith("!")})
+    dataset.update(_decoded(source, (name.rstrip("!") for name in names)))
+    return dataset
+
+
+def new_series(filed_under: Dataset, sop_class: str, modality: str, number: int, description: str) -> Dataset:
+    """The patient, study and frame of reference, and a series that we made just now."""
+    date, time = datetime.now().strftime("%Y%m%d %H%M%S").split()
+    dataset = item(
+        SOPClassUID=sop_class,
+        Modality=modality,
+        SeriesInstanceUID=new_uid(),
+        SeriesNumber=number,
+        SeriesDescription=description,
+        SeriesDate=date,
+        SeriesTime=time,
+        InstanceCreationDate=date,
+        InstanceCreationTime=time,
+        Manufacturer=MAKER,
+        ManufacturerModelName=MAKER,
+        SoftwareVersions=__version__,
+    )
+    dataset.update(copied(filed_under, PATIENT, STUDY, FRAME))
+    if dataset.get("PatientIdentityRemoved") == "YES" and "DeidentificationMethodCodeSequence" not in dataset:
+        dataset.setdefault("DeidentificationMethod", "As the source images")
+    return dataset
+
+
+def _decoded(source: Dataset, keys: Iterable[str | int]) -> Dataset:
+    dataset = Dataset()
+    for element in (source[key] for key in keys if key in source):
+        if element.is_empty or element.is_private:
+            continue
+        value = element.value
+        if element.VR == "SQ":
+            value = [_decoded(part, list(part.keys())) for part in value]
+        elif element.VR in TEXT_KINDS:
+            value = list(map(str, value)) if element.VM > 1 else str(value)
+        dataset.add_new(element.tag, element.VR, value)
+    return dataset
