@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from guidedmorph.errors import InputError
+from guidedmorph.io.dicom import check_outside
 from guidedmorph.io.files import FilePath, check_format_version, check_writable, is_among, read_json, writing
 
 REPORT = "report.json"
@@ -40,6 +41,8 @@ ALWAYS_WRITTEN = (REPORT, REGISTRATION)
 REPORT_FORMAT = "guidedmorph-report"
 REPORT_VERSION = 1
 
+_NAMES = {*ALWAYS_WRITTEN, TRANSFORM, INVERSE_TRANSFORM, DISPLACEMENT, WARPED, PAGE}
+_NAMES |= {UNMATCHED, DOUBT, LESIONS, FUSION, CORRECTED}
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
 _EXPORT = re.compile(r"(gland|targets|cores)\.(csv|seg\.nrrd)|(gland-(ultrasound|mri)|target-\d+(-margin)?)\.stl")
 _DRAFT = ".guidedmorph-draft-"
@@ -88,12 +91,18 @@ def is_export(name: str) -> bool:
     return bool(_EXPORT.fullmatch(name))
 
 
+def is_result_name(name: str) -> bool:
+    """Whether a result may have a file of this name."""
+    return name in _NAMES or name.startswith(LABELS) or is_export(name)
+
+
 def checksum(path: Path) -> int:
     return zlib.crc32(path.read_bytes())
 
 
 def check_output_folder(folder: Path, names: Iterable[str], inputs: Sequence[FilePath], needed_bytes: int) -> None:
     """Refuse a folder that cannot take these files, or only at the cost of an input or of someone else's file."""
+    check_outside(folder, inputs)
     nearest = check_writable(folder, "output folder")
     if shutil.disk_usage(nearest).free < needed_bytes:
         raise InputError(f"The output folder's disk lacks the {needed_bytes // 10**6 + 1} MB needed; free some space.")
@@ -124,8 +133,7 @@ def amending_result(folder: Path, report: dict[str, Any]) -> Iterator[Path]:
 def _swapping(folder: Path, leaves: Callable[[str], bool]) -> Iterator[Path]:
     with writing("output folder"):
         folder.mkdir(parents=True, exist_ok=True)
-        for abandoned in list(folder.glob(f"{_DRAFT}*")):
-            _discard(abandoned)
+        remove_drafts(folder)
         draft = Path(tempfile.mkdtemp(prefix=_DRAFT, dir=folder))
         try:
             (draft / "old").mkdir()
@@ -139,6 +147,19 @@ def _swapping(folder: Path, leaves: Callable[[str], bool]) -> Iterator[Path]:
             _discard(draft)
             finish_swap(folder)  # an interrupt in the middle of the swap
             raise
+
+
+def remove_drafts(folder: Path) -> None:
+    """Of runs that were killed."""
+    for abandoned in list(folder.glob(f"{_DRAFT}*")):
+        _discard(abandoned)
+
+
+def remove_probes(folder: Path) -> None:
+    """The empty folders that a kill leaves of `check_writable`."""
+    for probe in list(folder.glob(".guidedmorph-" + "[0-9a-f]" * 12)):
+        with suppress(OSError):
+            probe.rmdir()
 
 
 def finish_swap(folder: Path) -> None:
