@@ -245,7 +245,7 @@ def _wanted() -> dict[int, tuple[str, str]]:
 
 @cache
 def _image_classes() -> frozenset[str]:
-    from pydicom.uid import UID_dictionary
+    from pydicom.uid import UID_dictionary  # type: ignore[attr-defined]
 
     kinds = ("Image Storage", "Volume Storage", "Segmentation Storage")
     return frozenset(

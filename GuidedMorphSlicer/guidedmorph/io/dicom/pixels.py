@@ -43,7 +43,7 @@ def check_pixels(instance: Instance) -> None:
     """That the file is as long as its header says, which is known before any memory is taken."""
     with parsing():
         tags = instance.tags
-        bits = tags["BitsAllocated"]
+        bits: int = tags["BitsAllocated"]
         is_valid = (
             bits in (1, 8, 16, 32, 64)
             and 0 < tags.get("BitsStored", bits) <= bits
@@ -233,7 +233,8 @@ def _scratch_file(path: Path, streams: list[bytes], instance: Instance) -> Path:
         meta, dataset = Dataset(), Dataset()
         meta.MediaStorageSOPClassUID = dataset.SOPClassUID = _SECONDARY_CAPTURE
         meta.TransferSyntaxUID = instance.syntax
-        dataset.update({keyword: instance.tags[keyword] for keyword in _LAYOUT if keyword in instance.tags})
+        for keyword in instance.tags.keys() & _LAYOUT:
+            setattr(dataset, keyword, instance.tags[keyword])
         if instance.tags.get("SamplesPerPixel", 1) == 1:
             dataset.PhotometricInterpretation = "MONOCHROME2"
         if dataset.BitsAllocated == 1:

@@ -47,7 +47,8 @@ def segmentation_grid(frames: Sequence[Frame], what: str, scan: Grid | None) -> 
             step_lps = (positions_lps[heights_mm.argmax()] - lowest) / steps if steps else step_mm * axes[:, 2]
             if abs(step_lps @ axes[:, 2] - step_mm) < 0.05 * step_mm:
                 grids.append(plane_grid(first, axes, lowest, step_lps, steps + 1))
-    if len(by_orientation(frames)) == 1 and np.allclose([frame.spacing_mm for frame in frames], first.spacing_mm, 1e-3):
+    spacings_mm = np.array([frame.spacing_mm for frame in frames])
+    if len(by_orientation(frames)) == 1 and np.allclose(spacings_mm, spacings_mm[0], 1e-3):
         for grid in grids:
             ijk = grid.to_ijk(swap_ras_lps(positions_lps))
             slices = ijk[:, 2].round().clip(0, grid.shape[0] - 1)

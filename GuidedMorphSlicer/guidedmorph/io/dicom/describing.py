@@ -1,0 +1,107 @@
+"""A catalogue as plain data that names no patient."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from guidedmorph.errors import InputError
+from guidedmorph.geometry.grid import Grid
+from guidedmorph.io.dicom.catalogue import Catalogue, Entry, plane_of
+from guidedmorph.io.dicom.instances import DamagedError, parsing
+from guidedmorph.io.dicom.pixels import DECODED, is_colour, value_type
+from guidedmorph.io.dicom.segments import described_segments, segmentation_grid
+from guidedmorph.io.files import Choice
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+_IDENTIFIERS = ("PatientID", "OtherPatientIDs", "AccessionNumber", "InstitutionName")
+_DATES_AND_NUMBERS = (r"\d{1,4}[-./]\w{1,3}[-./]\d{2,4}", r"\d{5,}")
+
+
+def described(catalogue: Catalogue, choice: Choice) -> dict[str, Any]:
+    return {
+        "patients": len({series.patient for series in catalogue.series}),
+        "studies": len({series.study for series in catalogue.series}),
+        "other_files": catalogue.other_files,
+        "damaged_files": catalogue.damaged_files,
+        "volumes": [_volume(entry) for entry in catalogue.entries(choice)],
+    }
+
+
+def grid_facts(grid: Grid) -> dict[str, Any]:
+    """`axes` is the way in which each of i, j and k mostly runs."""
+    directions = grid.axes_ras[:, ::-1].T
+    letters = (("LR", "PA", "IS")[(n := abs(each).argmax())][int(each[n] > 0)] for each in directions)
+    return {
+        "size": grid.size.tolist(),
+        "spacing_mm": grid.spacing_mm.round(4).tolist(),
+        "axes": "".join(letters),
+        "ijk_to_ras": (grid.ijk_to_ras.round(6) + 0).tolist(),
+    }
+
+
+def _volume(entry: Entry) -> dict[str, Any]:
+    series, stack = entry.series, entry.stack
+    facts: dict[str, Any] = {
+        "choice": entry.choice,
+        "patient": series.patient,
+        "study": series.study,
+        "modality": series.modality,
+        "description": None,
+        "files": len({frame.instance for frame in stack.frames}) or len(series.instances),
+        "problem": f"It {stack.problem}." if stack.problem else None,
+    }
+    hidden = None
+    with suppress(DamagedError):
+        dataset = series.instances[0].dataset(until_groups=True)
+        with parsing():
+            hidden = _identifiers(dataset)
+            facts["description"] = _masked(dataset.get("SeriesDescription"), hidden)
+            side = dataset.get("Laterality") or dataset.get("ImageLaterality")
+            facts["side"] = {"L": "left", "R": "right", "B": "both"}.get(side)
+    if stack.frames:
+        syntax = stack.frames[0].instance.syntax
+        facts |= {"size": [*stack.frames[0].shape[::-1], len(stack.frames)], "compression": DECODED.get(syntax)}
+    if stack.phases:
+        facts |= grid_facts(stack.phases[0].grid) | {
+            "plane": plane_of(stack.frames[0]) or None,
+            "value_type": value_type(stack.frames).name,
+            "is_colour": is_colour(stack.frames[0].instance),
+            "contrast": stack.contrast or None,
+            "phases": len(stack.phases),
+            "times_s": stack.times_s and list(stack.times_s),
+            "missing": list(stack.missing),
+        }
+    elif series.is_segmentation and not stack.problem:
+        try:
+            facts |= grid_facts(segmentation_grid(stack.frames, "SEG", None)[0])
+            facts["segments"] = [
+                {"value": segment.value, "name": hidden and _masked(segment.name, hidden), "colour": segment.colour}
+                for segment in described_segments(stack.frames, "SEG")
+            ]
+        except (InputError, DamagedError) as error:
+            facts["problem"] = str(error) or "Its list of segments is damaged; export it again."
+    return facts
+
+
+def _identifiers(dataset: Dataset) -> re.Pattern[str]:
+    """What may not be shown of free text: every person's name in the file, its IDs, dates and long numbers."""
+    from pydicom.datadict import dictionary_has_tag, dictionary_VR
+
+    tags = filter(dictionary_has_tag, list(dataset.keys()))
+    people = [str(dataset[tag].value) for tag in tags if dictionary_VR(tag) == "PN"]
+    words = [str(dataset.get(keyword) or "").strip() for keyword in _IDENTIFIERS]
+    words += re.findall(r"[^\W_]+", " ".join(people))
+    patterns = [
+        re.escape(word) if len(word) > 2 else rf"(?<![^\W_]){re.escape(word)}(?![^\W_])"
+        for word in sorted(words, key=len, reverse=True)
+        if len(word) > 1
+    ]
+    return re.compile("|".join([*patterns, *_DATES_AND_NUMBERS]), re.IGNORECASE)
+
+
+def _masked(text: object, hidden: re.Pattern[str]) -> str | None:
+    return hidden.sub("*", "".join(filter(str.isprintable, str(text or ""))))[:64] or None
