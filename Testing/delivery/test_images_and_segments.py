@@ -118,7 +118,10 @@ def test_segments_keep_their_voxels_overlap_names_colours_and_terms(a_pair, tmp_
     empty = Volume(np.zeros_like(labels.layers[0].values), labels.layers[0].grid)
     pair = a_pair(labels=[labels, labels.layers[0], empty], out=tmp_path / "result")
     done = export_dicom(tmp_path / "result", tmp_path / "out", **pair.scans, only="seg")
-    assert [path.name for path in done.files] == ["labels-1.dcm", "labels-2.dcm"] and "3 is empty" in done.notes[-1]
+    assert [path.name for path in done.files] == [
+        "labels-1.dcm",
+        "labels-2.dcm",
+    ] and "3.dcm would be empty" in done.notes[-1]
 
     grid, fixed = pair.result.warped.grid, {d.SOPInstanceUID: d for d in judges.headers(pair.scans["fixed"])}
     for path, carried, overlap in zip(done.files, pair.result.labels, ("YES", "NO"), strict=False):
@@ -181,6 +184,41 @@ def test_a_corrected_series_keeps_its_phases_and_their_times(tmp_path, the_solve
     assert not judges.errors(files, sources)
 
 
+def test_a_study_gives_the_corrected_visit_and_its_prior_with_the_labels(tmp_path, the_solver_finds):
+    the_solver_finds(AFFINE)
+    now, before, out = tmp_path / "dicom/now", tmp_path / "dicom/before", tmp_path / "out"
+    sources = phantoms.write_series(now, [noise(1), noise(2)], [0, 80])
+    phantoms.write_series(before, [noise(seed, (30, 28, 16), (1.1, 1, 2), 8) for seed in (3, 4)], [0, 70], **PRIOR)
+    visits = f"{now}::phase=all", f"{before}::phase=all"
+    study = guidedmorph.register_study(*visits, labels=[overlapping_labels()], out=tmp_path / "result")
+    done = export_dicom(tmp_path / "result", out, fixed=tmp_path / "dicom")
+
+    assert sorted(os.listdir(out)) == ["current-warped", "prior-1-labels-1.dcm", "prior-1-warped"]
+    for name, series, folder in (("current", study.current, now), ("prior-1", study.priors[0].series, before)):
+        own = list(map(pydicom.dcmread, sorted((out / f"{name}-warped").iterdir())))
+        assert np.array_equal([d.pixel_array for d in own], np.concatenate([phase.values for phase in series.phases]))
+        referred = {each.ReferencedSOPInstanceUID for d in own for each in d.SourceImageSequence}
+        assert referred <= {d.SOPInstanceUID for d in judges.headers(folder)}
+        assert ("2019-03-02" in own[0].SeriesDescription) == (name != "current")
+    assert not judges.errors(done.files, sources)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_long_names_in_any_script_survive_and_malformed_values_are_not_passed_on(a_pair, tmp_path):
+    named = {"SpecificCharacterSet": ["", "ISO 2022 IR 87"], "PatientName": "Yamada^Tarou=山田^太郎"}
+    odd = {"SeriesDescription": "造影" * 15, "RepetitionTime": "6.77019977569580078", "AcquisitionTime": "09:49:28"}
+    labels = overlapping_labels()
+    labels = replace(labels, segments=(Segment(0, 7, "腫瘍" * 40),))
+    with pydicom.config.disable_value_validation():
+        pair = a_pair(named | {"PatientAge": "0Y"}, named | odd, labels=[labels])
+    done = export_dicom(pair.result, tmp_path / "out", **pair.scans)
+    seg, image = map(pydicom.dcmread, done.files[:2])
+    assert seg.PatientName == image.PatientName == named["PatientName"] and "造影造影" in image.SeriesDescription
+    assert seg.SegmentSequence[0].SegmentDescription == "腫瘍" * 40
+    assert (image.RepetitionTime, image.AcquisitionTime) == (pytest.approx(6.7701998), "094928")
+    assert not judges.errors(done.files)
+
+
 @pytest.mark.parametrize(
     ("tags", "cause"),
     [
@@ -209,7 +247,7 @@ def test_other_scans_a_failed_result_and_a_folder_in_use_are_refused(a_pair, tmp
         ({"fixed": moving, "moving": fixed}, "not the result's fixed scan"),
         ({"fixed": fixed}, "not the result's moving scan"),
         ({"fixed": tmp_path / "twice", "moving": moving}, "several series"),
-        ({"fixed": noise(1), "moving": moving}, "not the result's|not DICOM"),
+        ({"fixed": guidedmorph.inputs.as_scan(fixed, "scan"), "moving": moving}, "not DICOM"),
         (pair.scans | {"only": "rtstruct"}, "choose from images"),
     ):
         with pytest.raises(InputError, match=cause):
@@ -217,7 +255,7 @@ def test_other_scans_a_failed_result_and_a_folder_in_use_are_refused(a_pair, tmp
     for report, cause in (({"verdict": "failed"}, "failed"), ({"scan_checksums": {}}, "does not record")):
         with pytest.raises(InputError, match=cause):
             export_dicom(replace(result, report=result.report | report), out, **pair.scans)
-    for place, cause in ((fixed, "an input"), (moving / "new", "an input"), (tmp_path / "other", "in use")):
+    for place, cause in ((fixed, "DICOM input"), (moving / "new", "DICOM input"), (tmp_path / "other", "in use")):
         with pytest.raises(InputError, match=cause):
             export_dicom(result, place, **pair.scans)
     assert sorted(os.listdir(tmp_path)) == ["before", "now", "other", "twice"]

@@ -95,7 +95,7 @@ def test_holes_and_islands_come_back_from_plastimatch_and_a_lesion_off_the_slice
     lesions = with_lesions(result, ring=Volume(shape, block), far=beyond)
     done = export_dicom(lesions, out, fixed=tmp_path / "us", moving=mri, only="rtstruct")
 
-    assert [path.name for path in done.files] == ["structures.dcm"] and "given as a point" in done.notes[-1]
+    assert [path.name for path in done.files] == ["structures.dcm"] and "given as a point" in done.notes[1]
     assert np.allclose(points_ras(structures(done.files[0])["far"]), centre_ras(beyond), atol=1e-3)
     assert not judges.errors(done.files, sources)
     masks = judges.masks_by_plastimatch(done.files[0], grid, tmp_path)

@@ -40,15 +40,18 @@ def choose_character_set(dataset: Dataset) -> None:
 
 
 def as_text(text: str, most: int = 64, ending: str = "") -> str:
-    """One DICOM value: no control character, no backslash, which parts values, and at most so many characters."""
+    """One DICOM value: no control character, no backslash, which parts values, and at most so many bytes.
+
+    The standard counts characters, but validators and archives count bytes.
+    """
     text = re.sub(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]+", " ", text).replace("\\", "/").strip()
-    room = most - len(ending)
-    return (text if len(text) <= room else text[: room - 3] + "...") + ending
+    room, data = most - len(ending), text.encode()
+    return (text if len(data) <= room else data[: room - 3].decode(errors="ignore") + "...") + ending
 
 
 def decimals(values: Iterable[float]) -> list[str]:
     """Within the 16 characters of a decimal string."""
-    return [f"{value + 0.0:.9g}" for value in values]
+    return [f"{value + 0.0:.10g}" for value in values]
 
 
 def encoded(dataset: Dataset, *, implicit: bool = False) -> Elements:

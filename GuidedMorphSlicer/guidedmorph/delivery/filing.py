@@ -20,7 +20,7 @@ _IDENTIFIERS = {
 
 def check_one_patient(fixed: Scan, others: Sequence[Scan]) -> None:
     """The sentences name nobody."""
-    for other in others:
+    for other in (other for other in others if other is not fixed):
         pairs = {word: (_said(fixed.tags, name), _said(other.tags, name)) for name, word in _IDENTIFIERS.items()}
         if differing := [word for word, (first, second) in pairs.items() if first and second and first != second]:
             raise InputError(
@@ -46,9 +46,9 @@ def why_not_a_base(fixed: Scan) -> str | None:
     return None
 
 
-def in_a_new_frame(fixed: Scan, moving: Scan) -> Scan:
+def in_a_new_frame(fixed: Scan, others: Sequence[Scan]) -> Scan:
     """Where a copy of the fixed scan is filed: in its own study, or else in a new one of the patient's."""
-    filed = tags.copied((fixed if fixed.instances else moving).tags, tags.PATIENT)
+    filed = tags.copied(next(scan for scan in (fixed, *others) if scan.instances).tags, tags.PATIENT)
     if fixed.tags.get("StudyInstanceUID"):
         filed.update(tags.copied(fixed.tags, tags.STUDY))
     else:

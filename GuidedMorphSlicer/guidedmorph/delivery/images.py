@@ -1,6 +1,7 @@
 """Volumes as a derived series of single-frame images, which every archive and viewer takes."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import cache
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from pydicom.dataset import Dataset
 from pydicom.uid import CTImageStorage, MRImageStorage, SecondaryCaptureImageStorage
-from pydicom.valuerep import TM
+from pydicom.valuerep import DA, TM
 
 from guidedmorph.delivery import encoding, tags
 from guidedmorph.delivery.encoding import decimals
@@ -144,12 +145,14 @@ def _phase_tags(phases: Sequence[Phase], number: int) -> Dataset:
     dataset.TemporalPositionIdentifier = dataset.AcquisitionNumber = number + 1
     dataset.NumberOfTemporalPositions = len(phases)
     if phase.time_s is not None and first.time_s is not None:
-        day, start = first.source.tags.get("AcquisitionDate"), TM(first.source.tags.get("AcquisitionTime") or "00")
-        moment = datetime.combine(datetime.strptime(day or "20000101", "%Y%m%d"), start)
-        moment += timedelta(seconds=phase.time_s - first.time_s)
-        dataset.AcquisitionTime = f"{moment:%H%M%S.%f}"
-        if day:
-            dataset.AcquisitionDate = f"{moment:%Y%m%d}"
+        began = tags.copied(first.source.tags, "AcquisitionDate AcquisitionTime")
+        with suppress(ValueError):
+            day = DA(began.get("AcquisitionDate", "20000101"))
+            moment = datetime.combine(day, TM(began.get("AcquisitionTime", "00")))
+            moment += timedelta(seconds=phase.time_s - first.time_s)
+            dataset.AcquisitionTime = f"{moment:%H%M%S.%f}"
+            if "AcquisitionDate" in began:
+                dataset.AcquisitionDate = f"{moment:%Y%m%d}"
     return dataset
 
 

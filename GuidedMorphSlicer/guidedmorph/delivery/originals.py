@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -48,7 +49,13 @@ class Originals:
 
     def __init__(self, sources: Sequence[ImageSource], what: str, *, is_ultrasound: bool = False) -> None:
         self._what, self._problems = what, list[str]()
-        phases = dict(found for source in sources if is_dicom(source) for found in self._phases(source))
+        phases: dict[Phase, bool] = {}
+        files: set[str] = set()  # a list may name every slice, and each would have its folder listed again
+        for source in filter(is_dicom, sources):
+            if os.path.abspath(str(source)) not in files:
+                found = dict(self._phases(source))
+                files |= {str(frame.instance.path) for phase in found for frame in phase.frames}
+                phases |= found
         self._candidates = [_Candidate(phase.grid, phase, is_placed) for phase, is_placed in phases.items()]
         for source in (source for source in sources if not is_dicom(source)):
             volume = _ultrasound(source) if is_ultrasound else inputs.as_scan(source, what)

@@ -15,6 +15,7 @@ from guidedmorph.delivery import encoding, tags
 from guidedmorph.delivery.encoding import as_text, decimals
 from guidedmorph.delivery.images import Derivation, plane_tags, slice_positions_lps
 from guidedmorph.delivery.scans import Instance, Scan, reindexed, series_reference
+from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array, swap_ras_lps
 from guidedmorph.geometry.volume import Segment, Segmentation
 
@@ -22,7 +23,7 @@ _TISSUE = ["SCT", "85756007", "Tissue"]
 _GOLDEN = 0.618  # steps round the hues so that no two neighbours are alike
 
 
-def obstacle() -> str | None:
+def why_no_seg() -> str | None:
     """Why no SEG can be written here, with what to do; or None."""
     if int(pydicom.__version__.split(".")[0]) < 3:
         return (
@@ -39,6 +40,8 @@ def obstacle() -> str | None:
 
 def write_segments(path: Path, labels: Segmentation, base: Scan, derivation: Derivation) -> bool:
     """Whether there was anything to write."""
+    if not all(layer.grid.lies_on(base.grid) for layer in labels.layers):
+        raise InputError("A label map of the result is not on the fixed scan's voxels; save it on that scan's grid.")
     layers = [reindexed(layer, base.grid).values for layer in labels.layers]
     slices = np.flatnonzero(np.any([layer.any((1, 2)) for layer in layers], 0)).tolist()
     if not slices or not labels.segments:
@@ -62,6 +65,7 @@ def write_segments(path: Path, labels: Segmentation, base: Scan, derivation: Der
         content_label="ALIGNED",
         content_description=derivation.title,
     )
+    del dataset.SpecificCharacterSet
     dataset.update(ours)
     dataset["PixelData"].VR = "OB"
     dataset.ImageComments = derivation.description
@@ -80,6 +84,7 @@ def _stand_ins(base: Scan, slices: list[int]) -> list[Dataset]:
     """Bare slices for highdicom, which refuses a source that lacks a tag or spreads over several multi-frame files."""
     shared = tags.copied(base.tags, tags.PATIENT, tags.STUDY, tags.FRAME, "SeriesInstanceUID LossyImageCompression")
     shared.update(plane_tags(base.grid))
+    shared.SpecificCharacterSet = encoding.UTF_8  # highdicom knows fewer spellings of the others than are allowed
     shared.SOPClassUID, shared.Modality = MRImageStorage, "MR"
     positions_lps, found = slice_positions_lps(base), []
     for k in slices:

@@ -96,6 +96,7 @@ def write_structures(path: Path, structures: list[Structure], base: Scan, deriva
     for structure in structures:
         contours = list(_contours(structure, base))
         if not contours:
+            notes.append("A margin or gland that no slice cuts is left out.")
             continue
         number = len(dataset.ROIContourSequence) + 1
         if structure.mask and contours[0].ContourGeometricType == "POINT":

@@ -1,14 +1,18 @@
 """Which of a scan's tags a derived object may carry. Only what is listed here is ever copied."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
+from pydicom import config
+from pydicom.dataelem import DataElement
 from pydicom.dataset import Dataset
 from pydicom.uid import generate_uid
+from pydicom.valuerep import DSfloat, validate_value
 
 from guidedmorph import __version__
-from guidedmorph.delivery.encoding import TEXT_KINDS
+from guidedmorph.delivery.encoding import TEXT_KINDS, decimals
 
 MAKER = "GuidedMorph"
 SOURCE = ("121322", "Source image for image processing operation")
@@ -78,13 +82,25 @@ def new_series(filed_under: Dataset, sop_class: str, modality: str, number: int,
 
 def _decoded(source: Dataset, keys: Iterable[str | int]) -> Dataset:
     dataset = Dataset()
-    for element in (source[key] for key in keys if key in source):
-        if element.is_empty or element.is_private:
-            continue
-        value = element.value
-        if element.VR == "SQ":
-            value = [_decoded(part, list(part.keys())) for part in value]
-        elif element.VR in TEXT_KINDS:
-            value = list(map(str, value)) if element.VM > 1 else str(value)
-        dataset.add_new(element.tag, element.VR, value)
+    for key in (key for key in keys if key in source):
+        with suppress(ValueError, OverflowError):  # a malformed number or age, for which an archive may refuse a file
+            if not (element := source[key]).is_empty and not element.is_private:
+                dataset.add_new(element.tag, element.VR, _value(element))
     return dataset
+
+
+def _value(element: DataElement) -> Any:
+    if element.VR == "SQ":
+        return [_decoded(part, list(part.keys())) for part in element.value]
+    values = element.value if element.VM > 1 else [element.value]
+    if element.VR == "DS":  # some are longer than the standard allows
+        values = [str(value) if len(str(value)) <= 16 else decimals([value])[0] for value in map(DSfloat, values)]
+    elif element.VR in ("DA", "TM"):
+        values = [
+            str(value).replace("." if element.VR == "DA" else ":", "") for value in values
+        ]  # as old files part them
+    elif element.VR in ("AS", "IS"):
+        validate_value(element.VR, str(values[0]), config.RAISE)
+    elif element.VR in TEXT_KINDS:
+        values = list(map(str, values))
+    return list(values) if element.VM > 1 else values[0]
