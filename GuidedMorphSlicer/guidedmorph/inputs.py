@@ -18,7 +18,7 @@ from guidedmorph.io.dicom import is_dicom, read_dicom
 from guidedmorph.io.files import FilePath, split_choice
 from guidedmorph.io.images import check_layout, read_image
 from guidedmorph.io.itk import layers_of
-from guidedmorph.io.limits import check_size
+from guidedmorph.io.limits import checked_grid
 from guidedmorph.io.points import read_points
 from guidedmorph.io.segmentations import from_label_map, segments_of
 from guidedmorph.io.series import read_chosen_frame
@@ -35,7 +35,6 @@ LabelSource: TypeAlias = "ImageSource | Segmentation"
 PointSource: TypeAlias = "FilePath | Points"
 MatrixSource: TypeAlias = "FilePath | sitk.Transform | Array"
 
-MIN_AXIS_VOXELS = 4
 MAX_POINTS = 100_000
 MAX_LESIONS = 200
 
@@ -79,11 +78,7 @@ def as_scan(source: ImageSource, what: str) -> Volume:
     scan = as_image(source, what, holds="scan")
     if isinstance(scan, Segmentation):
         raise InputError(f"The {what} is a segmentation; give the scan itself.")
-    if min(scan.grid.shape) < MIN_AXIS_VOXELS:
-        raise InputError(
-            f"The {what} is {' x '.join(map(str, scan.grid.size))} voxels, which is too thin; "
-            f"give a 3D volume with at least {MIN_AXIS_VOXELS} voxels on each axis."
-        )
+    checked_grid(scan.grid, what, is_scan=True)
     low, high = scan.values.min(), scan.values.max()
     if not np.isfinite([low, high]).all():
         finite = np.isfinite(scan.values)
@@ -204,8 +199,6 @@ def _checked(volume: Volume, what: str) -> Volume:
         raise InputError(
             f"The {what} is not one real number for each voxel of a 3D grid; give one greyscale 3D volume."
         )
-    check_size(values.shape[::-1], what)
-    if not np.isfinite(grid.ijk_to_ras).all() or abs(np.linalg.det(grid.ijk_to_ras)) <= 1e-3 * grid.spacing_mm.prod():
-        raise InputError(f"The {what} has no valid spacing, origin or direction; correct its geometry.")
+    checked_grid(grid, what)
     dtype = {"bool": "uint8", "float16": "float32"}.get(values.dtype.name, values.dtype.name)
     return Volume(values.astype(dtype, copy=False), grid)

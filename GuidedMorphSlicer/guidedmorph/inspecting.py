@@ -17,7 +17,7 @@ from guidedmorph.io.dicom import is_dicom
 from guidedmorph.io.dicom.catalogue import read_catalogue
 from guidedmorph.io.dicom.describing import described, grid_facts
 from guidedmorph.io.files import FilePath, read_json, read_text, readable, split_choice, suffix_among
-from guidedmorph.io.limits import check_size
+from guidedmorph.io.limits import check_size, checked_grid
 from guidedmorph.io.mammograms import read_mammogram
 from guidedmorph.io.manifest import read_batch_manifest
 from guidedmorph.io.model_file import model_summary, read_model
@@ -79,7 +79,7 @@ def _image(path: Path) -> Facts:
         check_size(size, _WHAT, components)
     headers.check_length(reader, suffix, _WHAT)
     facts = {
-        **grid_facts(series.grid_of(reader)),
+        **grid_facts(checked_grid(series.grid_of(reader), _WHAT)),
         "value_type": headers.dtype_of(reader).name,
         "missing": headers.missing_geometry(path),
     }

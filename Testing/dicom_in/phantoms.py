@@ -1,16 +1,29 @@
 """Made-up DICOM, as scanners write it. Keyword arguments are tags; None leaves one out."""
 
+import io
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import pydicom
+import SimpleITK as sitk
+from PIL import Image
 from pydicom.dataset import Dataset, FileMetaDataset
+from pydicom.encaps import encapsulate
 from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian, generate_uid
+from Testing.geometry.awkward import oblique_grid
 
 from guidedmorph.geometry.space import RAS_LPS
 from guidedmorph.geometry.volume import Volume
 
 MR, ENHANCED_MR, ULTRASOUND = "1.2.840.10008.5.1.4.1.1.4", "1.2.840.10008.5.1.4.1.1.4.1", "1.2.840.10008.5.1.4.1.1.3.1"
+SYNTAXES = {
+    "rle": "1.2.840.10008.1.2.5",
+    "jpeg": "1.2.840.10008.1.2.4.50",
+    "jpeg-lossless": "1.2.840.10008.1.2.4.70",
+    "jpeg-ls": "1.2.840.10008.1.2.4.80",
+    "jpeg-2000": "1.2.840.10008.1.2.4.90",
+}
 IDENTIFIERS = {"PatientName": "Doe^Jane", "PatientID": "MRN4711", "PatientBirthDate": "19610203"}
 STUDY = {
     "StudyInstanceUID": "1.2.826.0.1.3680043.8.498.1",
@@ -37,6 +50,24 @@ _MR_IMAGE = {
     "BodyPartExamined": "BREAST",
     "Laterality": "L",
 }
+
+
+def noise(seed=0, size=(9, 7, 6), dtype=np.uint16, high=4000):
+    """On an oblique, anisotropic grid whose k runs along the slices' normal, as that of what is read does."""
+    rng = np.random.default_rng(seed)
+    grid = oblique_grid(rng, size)
+    if np.linalg.det(grid.ijk_to_ras) < 0:
+        grid = grid.parallel((0, 0, 0), size, (1, 1, -1))
+    return Volume(rng.integers(-high * (np.dtype(dtype).kind == "i"), high, grid.shape).astype(dtype), grid)
+
+
+def phases_of(volume, count=3):
+    return [Volume(volume.values + 7 * n, volume.grid) for n in range(count)]
+
+
+def assert_same(found, expected):
+    assert found.grid.matches(expected.grid)
+    np.testing.assert_array_equal(found.values, expected.values)
 
 
 def as_stored(volume):
@@ -94,6 +125,34 @@ def ultrasound(values, **tags):
     if values.ndim == 4:
         own |= {"SamplesPerPixel": 3, "PhotometricInterpretation": "RGB", "PlanarConfiguration": 0}
     return instance(ULTRASOUND, values, **(own | tags))
+
+
+def compressed(dataset, kind):
+    """The same dataset as "rle", "jpeg-ls", "jpeg-2000", "jpeg-lossless" or lossy "jpeg", each by another encoder."""
+    if kind in ("rle", "jpeg-ls"):
+        dataset.compress(SYNTAXES[kind])
+        return dataset
+    shape = (-1, dataset.Rows, dataset.Columns, *[3] * (dataset.SamplesPerPixel == 3))
+    frames = np.frombuffer(dataset.PixelData, f"u{dataset.BitsAllocated // 8}").reshape(shape)
+    dataset.add_new("PixelData", "OB", encapsulate([_encoded(frame, kind) for frame in frames]))
+    dataset["PixelData"].is_undefined_length = True
+    dataset.file_meta.TransferSyntaxUID = SYNTAXES[kind]
+    if kind == "jpeg" and dataset.SamplesPerPixel == 3:
+        dataset.PhotometricInterpretation = "YBR_FULL_422"
+    return dataset
+
+
+def _encoded(frame, kind):
+    if kind == "jpeg-lossless":
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "frame.dcm")
+            sitk.WriteImage(sitk.GetImageFromArray(frame), path, useCompression=True, compressor="JPEG")
+            data = pydicom.dcmread(path).PixelData
+            return data[data.index(b"\xff\xd8") :]
+    stream = io.BytesIO()
+    options = {"quality": 98, "subsampling": 1} if kind == "jpeg" else {"no_jp2": True}
+    Image.fromarray(frame).save(stream, kind.replace("-", ""), **options)
+    return stream.getvalue()
 
 
 def instance(sop_class, values, **tags):

@@ -17,6 +17,7 @@ from guidedmorph.io.dicom.pixels import value_type
 from guidedmorph.io.dicom.segments import segmentation_grid
 from guidedmorph.io.files import FilePath, split_choice, suffix_among
 from guidedmorph.io.images import READERS, TIFF_READERS, check_layout, is_colour, open_image, read_header
+from guidedmorph.io.limits import checked_grid
 from guidedmorph.io.series import count_frames, grid_of, holds_frames
 
 if TYPE_CHECKING:
@@ -43,7 +44,7 @@ def read_layout(source: FilePath, what: str, *, holds: str = "any", as_ultrasoun
         if entry.series.is_segmentation and holds != "scan":
             return Layout(segmentation_grid(entry.stack.frames, what, None)[0], np.dtype(np.uint8))
         phase = dicom.one_phase(source, entry, what)
-        return Layout(phase.grid, value_type(phase.frames))
+        return Layout(checked_grid(phase.grid, what, holds == "scan"), value_type(phase.frames))
     reader, suffix = open_image(source, what, as_ultrasound)
     has_choice, is_segmentation = bool(split_choice(source)[1]), reader.HasMetaDataKey("Segment0_ID")
     if has_choice:
@@ -53,7 +54,8 @@ def read_layout(source: FilePath, what: str, *, holds: str = "any", as_ultrasoun
     if is_segmentation and holds == "scan":
         raise InputError(f"The {what} is a segmentation; give the scan itself.")
     check_length(reader, suffix, what)
-    return Layout(grid_of(reader), dtype_of(reader), reader.GetNumberOfComponents() if is_segmentation else 1)
+    grid = checked_grid(grid_of(reader), what, holds == "scan")
+    return Layout(grid, dtype_of(reader), reader.GetNumberOfComponents() if is_segmentation else 1)
 
 
 def dtype_of(reader: sitk.ImageFileReader) -> np.dtype[Any]:

@@ -248,10 +248,10 @@ def _files(folder: str, is_deep: bool, seen: set[str]) -> Iterator[tuple[str, in
 def _catalogue(listing: Listing) -> Catalogue:
     """Remembered while no file changes, since a job asks several things of each input."""
     read = [read_instance(Path(path)) for path, *_ in listing]
-    unreadable = [
-        instance for instance in read if instance and instance.is_damaged and "SeriesInstanceUID" not in instance.tags
-    ]
-    instances = [instance for instance in read if instance and instance.tags and instance not in unreadable]
+    found = [instance for instance in read if instance]
+    # A header that ends before Rows may have ended within the tags that say whose it is.
+    unreadable = {instance for instance in found if instance.is_damaged and "Rows" not in instance.tags}
+    instances = [instance for instance in found if instance.tags and instance not in unreadable]
     doubtful = {instance.path.parent for instance in unreadable}
     groups = sorted(grouped(instances, _identity), key=lambda group: _place(group[0].tags))
     patients: dict[str, int] = {}

@@ -165,7 +165,7 @@ def _parsed(path: Path, file: BinaryIO, head: bytes) -> Instance:
     tags, place = _flat(dataset), _pixel_place(stream, found)
     if "SOPClassUID" not in tags and "Rows" not in tags:
         raise DamagedError
-    is_cut = not place and tags.get("SOPClassUID") in _image_classes()
+    is_cut = not place and ("SeriesInstanceUID" not in tags or tags.get("SOPClassUID") in _image_classes())
     return Instance(path, tags, syntax, start, is_damaged=is_cut, **place)
 
 

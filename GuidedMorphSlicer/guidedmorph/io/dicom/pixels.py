@@ -237,6 +237,8 @@ def _scratch_file(path: Path, streams: list[bytes], instance: Instance) -> Path:
             setattr(dataset, keyword, instance.tags[keyword])
         if instance.tags.get("SamplesPerPixel", 1) == 1:
             dataset.PhotometricInterpretation = "MONOCHROME2"
+        elif _keeps_ybr(instance):
+            dataset.PhotometricInterpretation = "RGB"
         if dataset.BitsAllocated == 1:
             dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit = 8, 8, 7
         dataset.NumberOfFrames = len(streams)
@@ -257,7 +259,12 @@ def _decode(path: Path, count: int, instance: Instance) -> Array:
     values = sitk.GetArrayFromImage(sitk.ReadImage(os.fspath(path), imageIO="GDCMImageIO"))
     if values.shape[:3] != (count, tags["Rows"], tags["Columns"]):
         raise DamagedError
-    return values.astype(stored_type(instance), copy=False)
+    return (values[..., 0] if _keeps_ybr(instance) else values).astype(stored_type(instance), copy=False)
+
+
+def _keeps_ybr(instance: Instance) -> bool:
+    """These codecs know nothing of colour, so the brightness can be had without a round trip through RGB."""
+    return _interpretation(instance) == "YBR_FULL" and DECODED.get(instance.syntax) in ("RLE", "JPEG-LS")
 
 
 def check_decodable(instance: Instance, what: str) -> None:

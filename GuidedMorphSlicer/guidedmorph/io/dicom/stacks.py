@@ -69,12 +69,7 @@ def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
 def stacks_of(frames: Sequence[Frame]) -> list[Stack]:
     frames = _without_copies(frames)
     planes = by_orientation(frames)
-    longest = max(len({frame.position_lps for frame in plane}) for plane in planes)
-    if (
-        len(planes) > 1
-        and longest < _LOCALIZER_SLICES
-        and not any("FrameType" in frame.tags or "TemporalPositionIndex" in frame.tags for frame in frames)
-    ):
+    if _is_localizer(planes):
         problem = (
             f"holds slices in {len(planes)} orientations, as a localizer does, so it is not one volume; "
             "give a diagnostic series"
@@ -88,6 +83,14 @@ def stacks_of(frames: Sequence[Frame]) -> list[Stack]:
                 is_lone = len(plane) == 1 or (stack.missing and part[0].tags.get("Modality") != "US")
                 stacks.append(replace(stack, is_aside=stack.is_aside or bool(is_lone)))
     return stacks
+
+
+def _is_localizer(planes: Sequence[Sequence[Frame]]) -> bool:
+    """A few slices in each of several orientations. A volume may come with one picture that shows where it lies."""
+    *others, longest = sorted(len({frame.position_lps for frame in plane}) for plane in planes)
+    names_its_stacks = "StackID" in planes[0][0].tags and planes[0][0].instance.frame_count > 1
+    is_one_volume = not others or (others == [1] and longest > 3)
+    return longest < _LOCALIZER_SLICES and not (is_one_volume or names_its_stacks)
 
 
 def by_orientation(frames: Sequence[Frame]) -> list[list[Frame]]:
@@ -114,19 +117,14 @@ def _kind(frame: Frame) -> Hashable:
 def _without_copies(frames: Sequence[Frame]) -> list[Frame]:
     """A copy has its original's place, number and pixels. UIDs prove nothing: anonymisers renew and repeat them."""
     kept = []
-    for alike in grouped(
-        frames,
-        lambda f: (
-            f.position_lps,
-            f.orientation_lps,
-            f.index,
-            _time_index(f),
-            *(o(f) for o in _ORDERS),
-            *(c(f) for c in _CONTRASTS.values()),
-        ),
-    ):
+    for alike in grouped(frames, _circumstances):
         kept += alike if len(alike) == 1 else [same[0] for same in grouped(alike, lambda f: hash(encoded([f])[0]))]
     return sorted(kept, key=lambda frame: (frame.tags.get("InstanceNumber", 0), frame.index))
+
+
+def _circumstances(frame: Frame) -> Hashable:
+    told = (read(frame) for read in (_time_index, *_ORDERS, *_CONTRASTS.values()))
+    return frame.position_lps, frame.orientation_lps, frame.index, *told
 
 
 def _by_contrast(frames: list[Frame]) -> list[tuple[list[Frame], str]]:

@@ -1,0 +1,85 @@
+import numpy as np
+import pydicom
+import pytest
+from Testing.dicom_in.phantoms import assert_same, noise, save, write_series
+
+from guidedmorph.errors import InputError
+from guidedmorph.geometry.volume import Volume
+from guidedmorph.inputs import as_image, as_labels, as_mask, as_scan
+
+hd = pytest.importorskip("highdicom")
+
+SCAN = noise(size=(11, 7, 10))  # 77 bits a frame, so that frames do not start on a byte
+NAMES, COLOURS = ("Tumör", "Gland", "Clip"), ((255, 0, 0), (128, 174, 128), (20, 40, 230))
+
+
+def masks(overlapping=True):
+    values = np.zeros((*SCAN.grid.shape, 3), np.uint8)
+    values[2:4, 1:4, 2:5, 0] = values[8, 5, 9, 2] = 1
+    values[[1, 3], 2 if overlapping else 4 : 6, 3:9, 1] = 1
+    return values
+
+
+def write_seg(folder, values, kind="BINARY", **options):
+    code = hd.sr.CodedConcept("85756007", "SCT", "Tissue")
+    descriptions = [
+        hd.seg.SegmentDescription(n, name, code, code, "MANUAL", display_color=hd.color.CIELabColor.from_rgb(*colour))
+        for n, (name, colour) in enumerate(zip(NAMES, COLOURS, strict=True), 1)
+    ]
+    sources = [pydicom.dcmread(path) for path in write_series(folder, SCAN)]
+    seg = hd.seg.Segmentation(
+        sources, values, kind, descriptions, hd.UID(), 99, hd.UID(), 1, "a", "b", "c", "d",
+        specific_character_set="ISO_IR 192", **options,
+    )  # fmt: skip
+    return save(folder / "seg.dcm", seg)
+
+
+def assert_holds(labels, values):
+    assert [segment.name for segment in labels.segments] == list(NAMES)
+    for n, segment in enumerate(labels.segments):
+        layer = labels.layers[segment.layer]
+        assert_same(Volume(layer.values == segment.value, layer.grid), Volume(values[..., n], SCAN.grid))
+        np.testing.assert_allclose(np.multiply(segment.colour, 255), COLOURS[n], atol=1.5)
+
+
+@pytest.mark.parametrize(
+    ("kind", "syntax"),
+    [
+        ("BINARY", "1.2.840.10008.1.2.1"),
+        ("BINARY", "1.2.840.10008.1.2"),
+        ("FRACTIONAL", "1.2.840.10008.1.2.1"),
+        ("FRACTIONAL", "1.2.840.10008.1.2.5"),
+        ("LABELMAP", "1.2.840.10008.1.2.1"),
+        ("LABELMAP", "1.2.840.10008.1.2.4.80"),
+    ],
+)
+def test_a_seg_gives_its_segments_on_its_scan_with_names_and_colours(tmp_path, kind, syntax):
+    values = masks(overlapping=kind != "LABELMAP")
+    path = write_seg(tmp_path, 0.3 + 0.4 * values if kind == "FRACTIONAL" else values, kind, transfer_syntax_uid=syntax)
+    labels = as_labels(path, "labels", SCAN.grid)
+    assert_holds(labels, values)
+    assert [segment.layer for segment in labels.segments] == [0, int(kind != "LABELMAP"), 0]
+
+
+def test_without_its_scan_the_omitted_frames_between_others_are_filled_in(tmp_path):
+    labels = as_image(write_seg(tmp_path, masks()), "labels")
+    assert_same(
+        labels.layers[1], Volume(2 * masks()[1:9, ..., 1], SCAN.grid.block((slice(1, 9), slice(0, 7), slice(0, 11))))
+    )
+
+
+def test_a_folder_with_a_scan_and_its_seg_gives_each_where_it_is_wanted(tmp_path):
+    path = write_seg(tmp_path, masks())
+    assert_same(as_scan(tmp_path, "scan"), SCAN)
+    assert_same(as_mask(tmp_path, "mask", SCAN.grid), Volume(masks().max(-1), SCAN.grid))
+    with pytest.raises(InputError, match=r"::series=99 \(SEG\)"):
+        as_image(tmp_path, "input")
+    with pytest.raises(InputError, match="is a segmentation"):
+        as_scan(path, "scan")
+
+
+def test_frames_on_no_even_grid_are_refused(tmp_path):
+    seg = pydicom.dcmread(path := write_seg(tmp_path, masks()))
+    seg.PerFrameFunctionalGroupsSequence[0].PlanePositionSequence[0].ImagePositionPatient[0] += 0.9
+    with pytest.raises(InputError, match="no even grid"):
+        as_labels(save(path, seg), "labels", SCAN.grid)
