@@ -5,29 +5,25 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from guidedmorph.geometry.sampling import unmoved, warp_volume
-from guidedmorph.geometry.space import Array
 from guidedmorph.phantom import PhantomPair
+from guidedmorph.reporting import framing, scenes
 from guidedmorph.result import Result
 
-_PIXELS_PER_MM = 2
+_WIDTH_PIXELS = 640
 _CAPTION_PIXELS = 44
 
 
 def draw_before_and_after(path: Path, phantom: PhantomPair, result: Result) -> None:
-    fixed = phantom.fixed
-    k = int(np.count_nonzero(phantom.fixed_dense.values, axis=(1, 2)).argmax())
-    width, height = (int(length) for length in fixed.grid.extent_mm[:2] * _PIXELS_PER_MM)
+    grid = phantom.fixed.grid
+    densest_ras = grid.to_ras([0, 0, np.count_nonzero(phantom.fixed_dense.values, axis=(1, 2)).argmax()])
+    scans = scenes.Scans(result, phantom.fixed, phantom.moving)
+    (cut,) = scenes.cuts(scans, densest_ras, framing.box_round(grid.corners_ras), _WIDTH_PIXELS, ["axial"])
+    height, width = cut.fixed.shape
     picture = Image.new("RGB", (2 * width, height + 2 * _CAPTION_PIXELS))
     pen = ImageDraw.Draw(picture)
     pen.font = ImageFont.load_default(20)
-    for column, (when, transform) in enumerate(
-        (("before", unmoved(fixed.grid)), ("after", result.registration.forward))
-    ):
-        magenta = _grey(fixed.values[k], fixed.values)
-        green = _grey(warp_volume(phantom.moving, transform).values[k], phantom.moving.values)
-        overlay = Image.fromarray(np.stack([magenta, green, magenta], axis=-1))
-        picture.paste(overlay.resize((width, height), Image.Resampling.BICUBIC), (column * width, _CAPTION_PIXELS))
+    for column, (when, moving) in enumerate((("before", cut.before), ("after", cut.after))):
+        picture.paste(Image.fromarray(cut.overlay(moving)), (column * width, _CAPTION_PIXELS))
         caption = f"{when.capitalize()}: mean landmark error {result.report['tre_mm'][when]['mean']:.2f} mm"
         pen.text(((column + 0.5) * width, _CAPTION_PIXELS / 2), caption, anchor="mm")
     legend = (
@@ -35,8 +31,3 @@ def draw_before_and_after(path: Path, phantom: PhantomPair, result: Result) -> N
     )
     pen.text((width, height + 1.5 * _CAPTION_PIXELS), legend, fill="silver", anchor="mm")
     picture.save(path)
-
-
-def _grey(plane: Array, scan: Array) -> Array:
-    """Windowed by the whole scan, so that both columns match."""
-    return np.asarray(np.clip(plane / np.percentile(scan, 99.5), 0, 1) * 255).astype(np.uint8)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from guidedmorph import inputs
@@ -9,6 +10,7 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.inputs import ImageSource, LabelSource
 from guidedmorph.io import folder
+from guidedmorph.io.dicom import check_outside
 from guidedmorph.io.files import FilePath, check_writable, replacing, suffix_among
 from guidedmorph.io.previous import read_previous
 from guidedmorph.prostate.ultrasound import read_ultrasound
@@ -33,6 +35,7 @@ def write_page(
     """
     if not suffix_among(out, (".html", ".htm")):
         raise InputError("The page's name does not end in .html; give one that does.")
+    check_outside(Path(out), [scan for scan in (fixed, moving) if isinstance(scan, str | os.PathLike)])
     check_writable(Path(out).parent, "page")
     result = result if isinstance(result, Result) else _stored(Path(result))
     scans = {
@@ -70,7 +73,7 @@ def _stored(place: Path) -> Result:
 
 
 def _ultrasound(source: ImageSource, result: Result) -> Volume:
-    """Its file's geometry may be wrong or missing, so it takes the result's. The checksum still tells if it is right."""
+    """Its file's geometry may be wrong or missing, so it takes the result's. Its checksum still identifies it."""
     scan, _ = read_ultrasound(source, 1.0, "LPS")
     grid = result.registration.forward.grid
     return Volume(scan.values, grid) if scan.grid.shape == grid.shape else scan

@@ -29,11 +29,11 @@ def subtraction(difference: Array) -> Array:
 
 
 def jacobian(determinants: Array, anatomy: Array) -> Array:
-    """On a logarithmic scale, dimmed in air. A fold is striped in black and white."""
+    """On a logarithmic scale, shaded by the anatomy. A fold is striped in black and white."""
     steps = np.linspace(0, 255, len(JACOBIAN_STOPS))
     table = np.transpose([np.interp(np.arange(256), steps, channel) for channel in np.transpose(JACOBIAN_STOPS)])
     place = grey(0.5 + np.log(np.fmax(determinants, 1e-6)) / (2 * np.log(JACOBIAN_RANGE)))
-    light = np.where(np.isnan(anatomy), 0, 0.4 + 0.6 * np.clip(8 * anatomy, 0, 1))
+    light = np.where(np.isnan(anatomy), 0, 0.72 + 0.28 * np.clip(2.5 * anatomy, 0, 1))
     pixels = (table.astype(np.float32).take(place, 0) * light[..., None]).astype(np.uint8)
     rows, columns = np.nonzero(~(determinants > 0) & ~np.isnan(anatomy))
     pixels[rows, columns] = 255 * ((rows + columns)[:, None] // 2 % 2)

@@ -25,6 +25,9 @@ class Shown:
     def at(self, points_ras: Array) -> Array:
         return (read(self.scan, points_ras) - self.black) / self.span
 
+    def stored(self, brightness: Array) -> Array:
+        return brightness * self.span + self.black
+
 
 def windowed(scan: Volume) -> tuple[Shown, Array]:
     """The scan, and points (N, 3) that evenly fill its tissue."""
@@ -33,14 +36,21 @@ def windowed(scan: Volume) -> tuple[Shown, Array]:
     known = np.isfinite(values)
     ijk, values = (ijk[known], values[known]) if known.any() else (ijk, np.zeros(_SAMPLES))
     black, white = np.percentile(values, (1, 99.7)).tolist()
-    return Shown(scan, black, white - black or 1.0), scan.grid.to_ras(ijk[values >= (black + 2 * values.mean()) / 3])
+    is_tissue = values >= min(white, (black + 2 * values.mean()) / 3)
+    if 0 < black < white / 3:  # a scan without air, whose darkest tissue is not black
+        black = 0.0
+    return Shown(scan, black, white - black or 1.0), scan.grid.to_ras(ijk[is_tissue])
 
 
-def matched(moving: Shown, fixed: Shown, tissue_ras: Array, forward: Transform) -> Shown:
-    """With the gain at which the same tissue is as bright as in the fixed scan. Medians let a lesion differ."""
+def paired(fixed: Shown, moving: Shown, tissue_ras: Array, forward: Transform) -> Array:
+    """The brightness (2, N) of the same tissue in the fixed and in the moving scan."""
     points_ras = tissue_ras[:_PAIRED_SAMPLES]
     both = np.array([fixed.at(points_ras), moving.at(forward(points_ras))])
-    both = both[:, (both > 0).all(0)]
+    return both[:, (both > 0).all(0)]
+
+
+def matched(moving: Shown, both: Array) -> Shown:
+    """With the gain at which paired tissue is as bright as in the fixed scan. The median lets a lesion differ."""
     if both.shape[1] < _LEAST_PAIRED:
         return moving
     # A failed alignment pairs tissue with air, which must not be amplified without bound.
@@ -50,6 +60,11 @@ def matched(moving: Shown, fixed: Shown, tissue_ras: Array, forward: Transform) 
 def box_round(points_ras: Array, beyond_mm: float = 0.0) -> Array:
     """The lowest and the highest corner."""
     return np.array([points_ras.min(0) - beyond_mm, points_ras.max(0) + beyond_mm])
+
+
+def cube_round(points_ras: Array, beyond_mm: float = 0.0) -> Array:
+    box_ras = box_round(points_ras, beyond_mm)
+    return box_ras.mean(0) + np.array([[-0.5], [0.5]]) * np.ptp(box_ras, axis=0).max()
 
 
 def body_box(tissue_ras: Array, scan: Grid) -> Array:

@@ -17,7 +17,7 @@ def environment() -> Environment:
     found = Environment(
         loader=PackageLoader("guidedmorph.reporting"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    found.filters |= {"figure": _figure, "percent": _percent}
+    found.filters |= {"data_url": data_url, "figure": _figure, "percent": _percent}
     found.globals["version"] = __version__
     return found
 

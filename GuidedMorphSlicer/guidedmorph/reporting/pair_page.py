@@ -13,7 +13,7 @@ from guidedmorph.reporting import colours, scenes
 from guidedmorph.reporting.pages import data_url, environment
 from guidedmorph.result import Result
 
-MOST_PICTURED = 12  # lesions or targets; their tables hold them all
+MOST_PICTURED = 8  # lesions or targets; their tables hold them all
 _THUMBNAIL_PIXELS = 160
 
 
@@ -30,6 +30,7 @@ def render(
     report, scans = result.report, scenes.Scans(result, fixed, moving)
     is_withheld = result.verdict == "failed" or report.get("decision") == "rejected"
     mapped = [row for row in report.get("targets", ()) if row["fixed_ras"] and not is_withheld]
+    unmatched = scenes.largest_unmatched(scans)
     page = environment().get_template("prostate.html" if result.fusion else "breast.html")
     return page.render(
         report=report,
@@ -38,7 +39,9 @@ def render(
         grids={"fixed": fixed.grid, "moving": moving.grid},
         organ=scenes.gland_views(scans) if result.fusion else scenes.body_views(scans),
         lesion_views=_lesion_views(scans, fixed_lesions, moving_lesions),
+        unmatched_views=scenes.lesion_views(scans, unmatched, None) if unmatched else None,
         target_views={row["number"]: scenes.target_views(scans, row) for row in mapped[:MOST_PICTURED]},
+        is_moving_first=scans.is_moving_first,
         is_withheld=is_withheld,
         most_pictured=MOST_PICTURED,
         error_chart=_error_chart(report.get("tre_mm"), ("after",) if result.fusion else ("before", "after")),
@@ -50,7 +53,7 @@ def thumbnail(result: Result, fixed: Volume, moving: Volume) -> str:
     """The `src` of a small axial overlay after alignment: fixed in magenta and moving in green."""
     scans = scenes.Scans(result, fixed, moving)
     (cut,) = scenes.cuts(scans, *scans.organ, _THUMBNAIL_PIXELS, ["axial"])
-    return data_url(colours.overlay(cut.fixed / cut.white, cut.after / cut.white))
+    return data_url(cut.overlay(cut.after))
 
 
 def _lesion_views(

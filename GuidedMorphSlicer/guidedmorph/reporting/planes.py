@@ -13,7 +13,7 @@ from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
 
-# As radiologists hang them: the RAS axes that fall to the right and downwards, and the letters at left, right, top, foot.
+# As radiologists hang them: the RAS axes that fall rightwards and downwards; the letters at left, right, top and foot.
 _PLANES = {"axial": (0, 1, "RLAP"), "coronal": (0, 2, "RLSI"), "sagittal": (1, 2, "APSI")}
 NAMES = tuple(_PLANES)
 _NODES_PER_KNOT, _MOST_NODES = 2.5, 96
@@ -101,7 +101,7 @@ def outlines(mask: Volume, points_ras: Array) -> list[Array]:
     held = np.stack([inside[:-1, :-1], inside[:-1, 1:], inside[1:, 1:], inside[1:, :-1]], axis=-1)
     cells = np.argwhere(held.any(-1) & ~held.all(-1))
     held = held[tuple(cells.T)]
-    # Marching squares. The line enters a cell by a side that leads into the mask, and leaves by the next that leads out.
+    # Marching squares. A line enters a cell by a side that leads into the mask, and leaves by the next that leads out.
     cell, entry = np.nonzero(~held & np.roll(held, -1, 1))
     leaving = (entry + 1 + held[cell[:, None], (entry[:, None] + (2, 3, 4)) % 4].argmin(1)) % 4
     first, second = cells[cell] + corners[entry], cells[cell] + corners[(entry + 1) % 4]

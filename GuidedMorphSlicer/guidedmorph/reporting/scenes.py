@@ -10,12 +10,11 @@ from guidedmorph.geometry.space import Array, apply_matrix
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.quality.figures import Figures
 from guidedmorph.reporting import colours, framing
-from guidedmorph.reporting.pages import data_url
 from guidedmorph.reporting.planes import NAMES, Plane, outlines, read
 from guidedmorph.result import Result
 
-_BODY_PIXELS, _GLAND_PIXELS, _TARGET_PIXELS, _LESION_PIXELS = 400, 200, 128, 112
-_BEYOND_GLAND_MM, _BEYOND_LESION_MM = 10.0, 20.0
+_BODY_PIXELS, _GLAND_PIXELS, _TARGET_PIXELS, _LESION_PIXELS = 400, 200, 160, 112
+_BEYOND_GLAND_MM, _BEYOND_LESION_MM = 8.0, 20.0
 _SCALES_MM = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100)
 
 Lines = dict[str, str]
@@ -24,7 +23,7 @@ Lines = dict[str, str]
 
 @dataclass(frozen=True)
 class Picture:
-    url: str
+    pixels: Array
     lines: Lines
 
 
@@ -50,10 +49,19 @@ class Scans:
         self.is_inverted = bool(result.report.get("match", {}).get("inverted_contrast"))
         self.fixed, self.tissue_ras = framing.windowed(fixed)
         self.moving, _ = framing.windowed(moving)
+        both = framing.paired(self.fixed, self.moving, self.tissue_ras, self.forward)
+        # Either of two phases may be the one with more contrast, and uptake should look bright.
+        is_brighter = self.moving.stored(both[1]).sum() > self.fixed.stored(both[0]).sum()
+        self.is_moving_first = self.preset == "breast-phases" and bool(is_brighter)
         if not result.fusion and not self.is_inverted:
-            self.moving = framing.matched(self.moving, self.fixed, self.tissue_ras, self.forward)
+            self.moving = framing.matched(self.moving, both)
         # An ultrasound's coordinates have nothing to do with the MRI's, so there the rigid fit stands for before.
         self.before_ras = result.fusion.rigid_ras if result.fusion else np.eye(4)
+
+    @cached_property
+    def unmatched(self) -> Volume | None:
+        marked = self.result.unmatched.layers[0] if self.result.unmatched else None
+        return Volume(marked.values != 0, marked.grid) if marked and marked.values.any() else None
 
     @cached_property
     def organ(self) -> tuple[Array, Array]:
@@ -85,32 +93,32 @@ class Cut:
     def before(self) -> Array:
         return self.scans.moving.at(self.before_ras)
 
-    def grey(self, brightness: Array) -> str:
-        return data_url(colours.grey(brightness / self.white))
+    def grey(self, brightness: Array) -> Array:
+        return colours.grey(brightness / self.white)
 
-    def overlay(self, moving: Array) -> str:
-        return data_url(colours.overlay(self.fixed / self.white, moving / self.white))
+    def overlay(self, moving: Array) -> Array:
+        return colours.overlay(self.fixed / self.white, moving / self.white)
 
-    def subtraction(self, moving: Array) -> str:
+    def subtraction(self, moving: Array) -> Array:
         """Phases share a scale, and their difference is the uptake. Visits are subtracted at matched gains."""
         ours, theirs = self.scans.fixed, self.scans.moving
         if self.scans.preset == "breast-phases":
-            difference = (moving * theirs.span + theirs.black - self.fixed * ours.span - ours.black) / theirs.span
+            difference = (ours.stored(self.fixed) - theirs.stored(moving)) / max(ours.span, theirs.span)
         else:
             difference = self.fixed - moving
-        return data_url(colours.subtraction(difference / self.white))
+        return colours.subtraction((-difference if self.scans.is_moving_first else difference) / self.white)
 
     def path(self, mask: Volume | None, points_ras: Array | None = None) -> str:
         """Of a mask in the fixed scan, or of one in the moving scan at the given points."""
         lines = outlines(mask, self.plane.points_ras if points_ras is None else points_ras) if mask else []
         return "".join("M" + " ".join(f"{value:.1f}" for value in line.ravel().tolist()) + "Z" for line in lines)
 
-    def maps(self) -> dict[str, Picture]:
+    def maps(self, lines: Lines) -> dict[str, Picture]:
         found = {}
         if self.scans.forward.field:
-            found["jacobian"] = Picture(data_url(colours.jacobian(self.determinants, self.fixed)), {})
+            found["jacobian"] = Picture(colours.jacobian(self.determinants, self.fixed), lines)
         if doubt := self.scans.result.doubt:
-            found["doubt"] = Picture(data_url(colours.doubt(read(doubt, self.plane.points_ras), self.fixed)), {})
+            found["doubt"] = Picture(colours.doubt(read(doubt, self.plane.points_ras), self.fixed), {})
         return found
 
     def view(self, pictures: dict[str, Picture]) -> View:
@@ -118,7 +126,7 @@ class Cut:
 
 
 def cuts(scans: Scans, point_ras: Array, box_ras: Array, pixels: int, names: Sequence[str] = NAMES) -> list[Cut]:
-    """At one scale and one window, which is widened until nothing of any size is burnt out."""
+    """At one scale and one window, which is widened where a bright lesion would burn out."""
     pixel_mm = float(np.ptp(box_ras, axis=0).max()) / pixels
     found = [Cut(scans, Plane.through(name, point_ras, box_ras, pixel_mm), point_ras) for name in names]
     seen = np.concatenate([values[::2, ::2].ravel() for cut in found for values in (cut.fixed, cut.after)])
@@ -129,16 +137,14 @@ def cuts(scans: Scans, point_ras: Array, box_ras: Array, pixels: int, names: Seq
 
 
 def body_views(scans: Scans) -> list[View]:
-    unmatched = scans.result.unmatched
-    marked = Volume(unmatched.layers[0].values != 0, unmatched.layers[0].grid) if unmatched else None
     views = []
     for cut in cuts(scans, *scans.organ, _BODY_PIXELS):
-        lines = {"unmatched": cut.path(marked)} if marked and marked.values.any() else {}
+        lines = {"unmatched": cut.path(scans.unmatched)}
         pictures = {"before": Picture(cut.overlay(cut.before), {}), "after": Picture(cut.overlay(cut.after), lines)}
         if not scans.is_inverted:
             pictures["subtracted_before"] = Picture(cut.subtraction(cut.before), {})
             pictures["subtracted_after"] = Picture(cut.subtraction(cut.after), {})
-        views.append(cut.view(pictures | cut.maps()))
+        views.append(cut.view(pictures | cut.maps({})))
     return views
 
 
@@ -150,10 +156,8 @@ def lesion_views(scans: Scans, current: Volume | None, prior: Volume | None) -> 
     parts += [scans.result.registration.inverse(voxels_ras(prior, 500))] if prior else []
     # The centre of a ring or of several parts may lie outside the lesion.
     point_ras = parts[0][np.linalg.norm(parts[0] - parts[0].mean(0), axis=1).argmin()]
-    box_ras = framing.box_round(np.vstack(parts), _BEYOND_LESION_MM)
-    cube_ras = box_ras.mean(0) + np.array([[-0.5], [0.5]]) * np.ptp(box_ras, axis=0).max()
     views = []
-    for cut in cuts(scans, point_ras, cube_ras, _LESION_PIXELS):
+    for cut in cuts(scans, point_ras, framing.cube_round(np.vstack(parts), _BEYOND_LESION_MM), _LESION_PIXELS):
         own, carried = {"fixed": cut.path(current)}, {"moving": cut.path(prior, cut.after_ras)}
         pictures = {
             "fixed": Picture(cut.grey(cut.fixed), own),
@@ -165,11 +169,22 @@ def lesion_views(scans: Scans, current: Volume | None, prior: Volume | None) -> 
     return views
 
 
+def largest_unmatched(scans: Scans) -> Volume | None:
+    """A lesion that came or went need not lie on the organ's planes."""
+    if not scans.unmatched:
+        return None
+    from scipy import ndimage
+
+    parts, _ = ndimage.label(scans.unmatched.values, np.ones((3, 3, 3)))
+    return Volume(parts == np.bincount(parts[parts > 0]).argmax(), scans.unmatched.grid)
+
+
 def gland_views(scans: Scans) -> list[View]:
     fusion = scans.result.fusion
     assert fusion
     views = []
-    for cut in cuts(scans, *scans.organ, _GLAND_PIXELS):
+    centre_ras, box_ras = scans.organ
+    for cut in cuts(scans, centre_ras, framing.cube_round(box_ras), _GLAND_PIXELS):
         own, ultrasound = {"fixed": cut.path(fusion.fixed_gland)}, cut.grey(cut.fixed)
         both = own | {"moving": cut.path(fusion.moving_gland, cut.after_ras)}
         pictures = {
@@ -178,7 +193,7 @@ def gland_views(scans: Scans) -> list[View]:
             "moving": Picture(cut.grey(cut.after), both),
             "overlay": Picture(cut.overlay(cut.after), {}),
         }
-        views.append(cut.view(pictures | cut.maps()))
+        views.append(cut.view(pictures | cut.maps(own)))
     return views
 
 
