@@ -18,6 +18,7 @@ from guidedmorph.io.files import FilePath, check_writable, writing
 from guidedmorph.prostate.reading import check_target_count
 from guidedmorph.quality.conclusion import check_usable, conclusion
 from guidedmorph.quality.figures import Figures
+from guidedmorph.reporting.decision import following_decision
 from guidedmorph.result import Result
 from guidedmorph.targets.regions import as_segmentation, target_regions
 from guidedmorph.targets.table import target_rows
@@ -69,7 +70,7 @@ def decide(result: Result | FilePath, decision: str) -> Result:
     if result.folder:
         if folder.read_pair_report(result.folder)["seconds"] != report["seconds"]:
             raise InputError("The result's folder now holds a later result; load the earlier one from its subfolder.")
-        with folder.amending_result(result.folder, report) as draft:
+        with following_decision(result.folder, report), folder.amending_result(result.folder, report) as draft:
             if decision != "rejected" and result.verdict != "failed":
                 write_exports(draft, result.registration.forward.grid, fusion, report)
     result.report.update(report)
