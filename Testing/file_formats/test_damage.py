@@ -18,6 +18,7 @@ from guidedmorph import InputError, Points, Settings
 from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from guidedmorph.inputs import as_image, as_matrix_ras
+from guidedmorph.io import hdf5
 from guidedmorph.io.fusions import load_fusion, save_fusion
 from guidedmorph.io.model_file import read_model, write_model
 from guidedmorph.io.points import read_points, write_points
@@ -134,7 +135,7 @@ def outcomes(name, change, folder, count):
     rng = np.random.default_rng(8)
     write(path := folder / name, item := make(rng))
     whole, refused = path.read_bytes(), 0
-    for _ in range(count // 30 if name == "a.h5" else count):  # each takes a process
+    for _ in range(count // 12 if name == "a.h5" else count):  # each refusal costs a process
         path.write_bytes(change(rng, whole))
         try:
             yield read(path), item
@@ -147,7 +148,7 @@ def outcomes(name, change, folder, count):
 @pytest.mark.parametrize("name", FORMATS)
 def test_what_is_written_is_read_back(name, tmp_path):
     make, write, read = FORMATS[name]
-    for seed in range(1 if name == "a.h5" else 10):
+    for seed in range(10):
         write(tmp_path / name, item := make(np.random.default_rng(seed)))
         assert_same(read(tmp_path / name), item)
 
@@ -259,11 +260,14 @@ def test_a_list_of_segments_that_makes_no_sense_is_refused(keys, cause):
 
 @pytest.mark.parametrize("fate", ["import os; os.kill(os.getpid(), 9)", "while True: pass"])
 def test_a_crash_or_a_hang_of_the_hdf5_library_is_a_damaged_file(fate, monkeypatch, tmp_path):
-    monkeypatch.setattr("guidedmorph.io.transforms._CONVERTER", fate)
-    monkeypatch.setattr("guidedmorph.io.transforms._CONVERTER_TIMEOUT_S", 0.2)
+    hdf5.close()
+    monkeypatch.setattr(hdf5, "_CONVERTER", fate)
+    monkeypatch.setattr(hdf5, "_TIMEOUT_S", 0.2)
     write_matrix(path := tmp_path / "a.h5", np.eye(4))
     with pytest.raises(InputError, match="damaged"):
         as_matrix_ras(path, "file")
+    monkeypatch.undo()
+    assert_allclose(as_matrix_ras(path, "file"), np.eye(4))
 
 
 def test_a_segment_name_in_an_old_encoding_is_still_text(tmp_path):

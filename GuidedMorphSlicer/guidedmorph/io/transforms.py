@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,6 +14,7 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array, swap_matrix_ras_lps, swap_ras_lps, translation
 from guidedmorph.geometry.transform import Transform
 from guidedmorph.io.files import FilePath, read_text, readable, suffix_among
+from guidedmorph.io.hdf5 import as_tfm
 from guidedmorph.io.images import READERS
 from guidedmorph.io.itk import image_on, itk_writing, quiet
 
@@ -27,11 +26,6 @@ MAX_BYTES = 1_000_000
 _TEXT_SUFFIXES, _HDF5_SUFFIXES = (".tfm", ".txt"), (".h5", ".hdf5")
 _KIND = re.compile(rb"(?<![A-Za-z0-9])([A-Za-z0-9]{0,50}?)Transform(?:Base)?_(?:double|float)_\d")  # plain in all
 _DEFORMABLE = re.compile(rb"Spline|Field|Kernel")
-_CONVERTER = (
-    "import sys; source, target, *sys.path = sys.argv[1:]; import SimpleITK as sitk; "
-    "sitk.WriteTransform(sitk.ReadTransform(source), target)"
-)
-_CONVERTER_TIMEOUT_S = 20
 
 
 def to_itk_transform(transform: Transform) -> sitk.Transform:
@@ -80,21 +74,12 @@ def read_transform(path: FilePath, what: str) -> sitk.Transform:
         with tempfile.TemporaryDirectory() as folder, quiet():
             copy = Path(folder, f"transform{suffix}")  # ITK knows its suffixes in lower case only
             copy.write_bytes(content if text is None else text.encode())
-            transform = sitk.ReadTransform(os.fspath(_as_text(copy) if suffix in _HDF5_SUFFIXES else copy))
+            transform = sitk.ReadTransform(os.fspath(as_tfm(copy) if suffix in _HDF5_SUFFIXES else copy))
             if text is not None and not _is_all_of(text, transform):
                 raise damaged
-    except (RuntimeError, subprocess.SubprocessError, UnicodeDecodeError):  # ITK's complaint may quote the file
+    except (RuntimeError, UnicodeDecodeError):  # ITK's complaint may quote the file
         raise damaged from None
     return transform
-
-
-def _as_text(path: Path) -> Path:
-    """In a process of its own, because one wrong bit can crash the HDF5 library or send it round a loop."""
-    target = path.with_suffix(".tfm")
-    command = [sys.executable, "-c", _CONVERTER, str(path), str(target), *map(str, sys.path)]
-    no_window = getattr(subprocess, "CREATE_NO_WINDOW", 0)
-    subprocess.run(command, capture_output=True, check=True, timeout=_CONVERTER_TIMEOUT_S, creationflags=no_window)
-    return target
 
 
 def _is_all_of(text: str, transform: sitk.Transform) -> bool:
