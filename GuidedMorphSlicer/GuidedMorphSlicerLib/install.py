@@ -201,7 +201,7 @@ def start(plan: Plan) -> InstallJob:
 
 
 def _engine_requirements() -> tuple[str, ...]:
-    return install_plan.TORCH, *install_plan.LIBRARIES.requirements
+    return install_plan.TORCH, install_plan.PYDICOM, *install_plan.LIBRARIES.requirements
 
 
 @contextmanager

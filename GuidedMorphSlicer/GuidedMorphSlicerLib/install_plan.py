@@ -24,13 +24,21 @@ class Needs:
 
 # As in pyproject.toml, which a built extension does not hold. A test keeps the two alike.
 TORCH = "torch>=2.2,<3"
+PYDICOM = "pydicom>=2.4"
 LIBRARIES = Needs(("numpy>=1.26", "pillow>=10.1", "scipy>=1.13", "SimpleITK>=2.5"), 150)
 # einops is named, since finding MONAI installed says nothing of its optional parts.
 EXTRAS = {
     "models": Needs(("monai>=1.4,<2", "einops", "safetensors>=0.4"), 10),
-    "mammography": Needs(("pydicom>=2.4", "safetensors>=0.4"), 5),  # pip always installs these; registering needs none
+    "dicom": Needs(("highdicom>=0.23",), 10),
+    # pip always installs the rest; registering needs none of them.
+    "mammography": Needs((PYDICOM, "safetensors>=0.4"), 5),
+    "report": Needs(("Jinja2>=3.1",), 1),
 }
 
+OLD_PYDICOM = _(
+    "Segmentations can be exported as DICOM SEG only from Slicer 5.12 on, because this Slicer's pydicom is too old; "
+    "update Slicer, or save them as .seg.nrrd."
+)
 DECLINED = _("Nothing was installed, so GuidedMorph cannot register yet; choose to install whenever you are ready.")
 
 
@@ -70,6 +78,12 @@ def is_ready(python: Python | None = None) -> bool:
     return not _torch_fault(python, repair=False) and all(map(python.has, LIBRARIES.requirements))
 
 
+def suits_highdicom(python: Python | None = None) -> bool:
+    """It needs pydicom 3, and Slicer 5.10 bundles 2.4."""
+    python = python or Python()
+    return python.version("pydicom") is None or python.has("pydicom>=3.0.1")
+
+
 def plan(
     extra: str | None = None,
     *,
@@ -87,6 +101,8 @@ def plan(
     if wheels is not None and not any(Path(wheels).glob("*.whl")):
         raise InputError(_("That folder holds no .whl files; choose the folder that the packages were downloaded to."))
     python = python or Python()
+    if extra == "dicom" and not suits_highdicom(python):
+        raise InputError(OLD_PYDICOM)
     wanted = {"libraries": LIBRARIES} | ({extra: EXTRAS[extra]} if extra else {})
     others = {name: needs for name, needs in wanted.items() if not all(map(python.has, needs.requirements))}
     names = [Requirement(each).name for needs in others.values() for each in needs.requirements if not python.has(each)]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import slicer
@@ -12,6 +13,7 @@ from guidedmorph.progress import Progress
 from guidedmorph.settings import Settings
 from GuidedMorphSlicerLib import changes, reading, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.delivery.jobs import Exported, ExportJob, Paths, start_page
 from GuidedMorphSlicerLib.jobs import Job
 from GuidedMorphSlicerLib.landmarks_placing import SIDES
 from GuidedMorphSlicerLib.mammography.matching import Matching
@@ -115,6 +117,33 @@ class Logic:
         """Make a warped copy of a volume, segmentation or markups node. The options are those of `start_carry`."""
         return self.start_carry(transform_node, node, **options).result()
 
+    def save_report(self, transform_node: Node, path: FilePath, *, names: bool = False) -> Path:
+        """Write the HTML page about a result. `names` adds those of its segments, which may identify a patient."""
+        return Path(self.start_report(transform_node, path, names=names).result())
+
+    def export_dicom(self, node: Node, folder: FilePath, **options: Any) -> Exported:
+        """Write a result or a corrected series as DICOM to a new folder. The options are those of `start_export`."""
+        exported: Exported = self.start_export(node, folder, **options).result()
+        return exported
+
+    def start_report(self, transform_node: Node, path: FilePath, *, names: bool = False) -> Job:
+        return start_page(self.worker, transform_node, path, names)
+
+    def start_export(
+        self,
+        node: Node,
+        folder: FilePath,
+        *,
+        fixed: Paths = None,
+        moving: Paths = None,
+        only: Sequence[str] | str | None = None,
+        same_patient: bool = False,
+    ) -> Job:
+        """Begin as `guidedmorph.export_dicom` does. DICOM that is not given is taken from Slicer's database."""
+        return ExportJob(
+            self.worker, node, folder, {"fixed": fixed, "moving": moving}, only=only, same_patient=same_patient
+        )
+
     def start(
         self,
         fixed: Node,
@@ -150,6 +179,7 @@ class Logic:
         fixed_points: Node | None = None,
         moving_points: Node | None = None,
         warp: bool = True,
+        outputs: Sequence[str] | str | None = None,
         out: FilePath | None = None,
         on_progress: Progress | None = None,
     ) -> Job:

@@ -23,6 +23,7 @@ _AS_GIVEN = (
     "stop_after",
     "device",
     "warp",
+    "outputs",
     "refine",
     "fixed_segments",
     "moving_segments",

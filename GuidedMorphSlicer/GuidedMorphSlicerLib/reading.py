@@ -279,6 +279,10 @@ def _on_one_grid(images: list[VtkImage], scan: Grid) -> list[Volume]:
 def _resampled(image: VtkImage, grid: Grid) -> Array:
     if bridge.is_empty(image):
         return np.zeros(grid.shape, np.uint8)
+    own, drawn = bridge.grid_of(image), bridge.voxels_of(image)
+    first = np.round(grid.to_ijk(own.to_ras([0, 0, 0]))).astype(int)
+    if own.matches(grid.parallel(first, own.size)):  # as nearly always, and VTK would take a second for a large scan
+        return np.pad(drawn, np.transpose([first, grid.size - own.size - first])[::-1])
     reference, found = slicer.vtkOrientedImageData(), slicer.vtkOrientedImageData()
     reference.SetDimensions(*grid.size)
     reference.SetImageToWorldMatrix(bridge.vtk_matrix(grid.ijk_to_ras))

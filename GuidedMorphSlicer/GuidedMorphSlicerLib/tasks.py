@@ -1,4 +1,4 @@
-"""What the worker process does. Only this file and the two `answers.py` load torch."""
+"""What the worker process does. Only this file and each `answers.py` load torch."""
 
 import json
 import os
@@ -25,6 +25,7 @@ from guidedmorph.registration.device import choose_device
 from guidedmorph.series.api import correct_phases, register_study
 from guidedmorph.series.types import Visit
 from GuidedMorphSlicerLib import wire
+from GuidedMorphSlicerLib.delivery.answers import dicom, page
 from GuidedMorphSlicerLib.mammography.answers import match
 from GuidedMorphSlicerLib.prostate import storing
 from GuidedMorphSlicerLib.series import answers
@@ -132,7 +133,7 @@ def model(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
     return {"purpose": found.purpose, "validation": found.validation}
 
 
-TASKS = {task.__name__: task for task in (model, register, outline, carry, phases, study, match)}
+TASKS = {task.__name__: task for task in (model, register, outline, carry, phases, study, match, page, dicom)}
 
 
 def serve(task: str, folder: Path, tell: Callable[..., None]) -> None:

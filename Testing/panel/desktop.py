@@ -75,10 +75,21 @@ class SegmentEditor:
         self.segment_id = segment_id
 
 
+class DicomDatabase:
+    __slots__ = ("files",)
+    isOpen = True
+
+    def __init__(self):
+        self.files = {}
+
+    def fileForInstance(self, uid):
+        return self.files.get(uid, "")
+
+
 class Desktop:
     """Acts as a user does, and reads what is on the screen. An exception in a slot fails the next step."""
 
-    file = ""  # what the next file dialog returns
+    file = ""  # what the next file dialog returns; or a list, for several in turn
 
     def __init__(self, patch, folder, view_size=(320, 240), windows=False):
         self.scene = scenes.new_scene(folder / "cache")
@@ -103,7 +114,9 @@ class Desktop:
         layouts = SimpleNamespace(sliceWidget=widgets.get)
         plots = SimpleNamespace(logic=lambda: SimpleNamespace(ShowChartInLayout=self.charts.append))
         Desktop.file = ""
-        patch.setitem(sys.modules, "qt", pythonqt.qt_module(lambda: str(Desktop.file)))
+        patch.setitem(sys.modules, "qt", pythonqt.qt_module(self._chosen_file))
+        self.database = DicomDatabase()
+        patch.setattr(slicer, "dicomDatabase", self.database, raising=False)
         patch.setitem(sys.modules, "slicer.ScriptedLoadableModule", bases)
         patch.setattr(slicer, "mrmlScene", self.scene, raising=False)
         self._slots = {"startupCompleted()": []}
@@ -116,6 +129,9 @@ class Desktop:
         patch.setattr(slicer.util, "selectModule", self.modules.append)
         patch.setattr(slicer.util, "getModuleWidget", {"SegmentEditor": SimpleNamespace(editor=self.editor)}.get)
         patch.setattr(sys, "excepthook", lambda _kind, error, _trace: self.faults.append(error))
+
+    def _chosen_file(self):
+        return str(Desktop.file.pop(0) if isinstance(Desktop.file, list) else Desktop.file)
 
     def _set_layers(self, background, fit):
         for name, logic in self.screen.logics.items():

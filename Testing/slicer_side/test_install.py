@@ -326,6 +326,22 @@ def test_an_extra_adds_only_what_is_missing_and_never_forces_a_bundled_version(a
         a_slicer.plan("network")
 
 
+def test_highdicom_is_refused_by_an_old_pydicom_and_names_the_slicer_that_it_needs(a_slicer):
+    a_slicer.bundle("pydicom", "2.4.4")
+    with pytest.raises(InputError, match=r"Slicer 5\.12"):
+        a_slicer.plan("dicom")
+
+
+def test_highdicom_comes_in_a_release_that_suits_the_bundled_pydicom(a_slicer):
+    a_slicer.bundle("pydicom", "3.0.2")
+    a_slicer.bundle("torch", TORCH)
+    a_slicer.publish("pydicom", "4.0")
+    a_slicer.publish("highdicom", "0.28", "", ["pydicom>=3.0.1"])
+    a_slicer.publish("highdicom", "1.0", "", ["pydicom>=4"])
+    a_slicer.install("dicom")
+    assert a_slicer.versions("highdicom", "pydicom") == ["0.28", "3.0.2"]
+
+
 def test_the_documented_install_from_a_folder_needs_no_index(a_slicer, monkeypatch, capsys):
     monkeypatch.chdir(a_slicer.folder)
     with pytest.raises(InputError, match=r"no \.whl files"):
@@ -368,8 +384,14 @@ def test_the_check_passes_the_real_torch(tmp_path):
 def test_the_requirements_are_the_projects():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = {name: set(needs.requirements) for name, needs in install_plan.EXTRAS.items()}
-    required = {install_plan.TORCH, *install_plan.LIBRARIES.requirements, *extras.pop("mammography")}
+    required = {
+        install_plan.TORCH,
+        *install_plan.LIBRARIES.requirements,
+        *extras.pop("mammography"),
+        *extras.pop("report"),
+    }
     assert required == set(project["dependencies"])
+    assert extras.pop("dicom") == set(project["optional-dependencies"]["dicom"])
     wanted = project["optional-dependencies"]["models"]
     spelt_out = {re.sub(r"\[.*\]", "", each) for each in wanted} | set(re.findall(r"\[(.*?)\]", " ".join(wanted)))
     assert extras == {"models": spelt_out | {"safetensors>=0.4"}} and "safetensors>=0.4" in required

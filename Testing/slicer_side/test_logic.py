@@ -59,7 +59,7 @@ def put_under(parent, *nodes):
 
 def test_the_console_takes_the_options_of_the_python_interface(logic):
     ours, theirs = (inspect.signature(function).parameters for function in (logic.start, guidedmorph.register))
-    file_only = {"point_space", "outputs"}
+    file_only = {"point_space"}
     assert {name: ours[name].default for name in ours} == {n: theirs[n].default for n in theirs if n not in file_only}
 
 
@@ -342,7 +342,7 @@ def test_in_the_application_the_logic_is_also_slicers_own_kind(monkeypatch):
     assert first.moduleName == "GuidedMorphSlicer" and first.worker is second.worker
 
 
-def test_the_examples_in_the_manual_run(logic, scene, scans, pair, monkeypatch, capsys):
+def test_the_examples_in_the_manual_run(logic, scene, scans, pair, monkeypatch, capsys, tmp_path):
     monkeypatch.setattr(slicer, "mrmlScene", scene, raising=False)
     for side, name in (("fixed", "current"), ("moving", "prior")):
         dense, points = getattr(pair, f"{side}_dense"), getattr(pair, f"{side}_points")
@@ -352,6 +352,7 @@ def test_the_examples_in_the_manual_run(logic, scene, scans, pair, monkeypatch, 
     scenes.add_volume(scene, pair.moving.values // 2, pair.moving.grid.ijk_to_ras, "prior T2")
     page = (Path(__file__).parents[2] / "docs" / "slicer.md").read_text(encoding="utf-8")
     names = {"slicer": slicer}
+    monkeypatch.chdir(tmp_path)
     for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(example, names)
     assert re.search(r"^(good|review)", capsys.readouterr().out)

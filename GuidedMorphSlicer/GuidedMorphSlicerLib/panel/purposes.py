@@ -20,6 +20,7 @@ GROUPS = {
     "registration": (
         *("referenceChoice", "scansWarning", "registerButton", "registerHint", "verdictText", "verdictDetails"),
         *("reviewSection", "correctSection", "landmarksSection", "resultsSection", "settingsSection"),
+        "deliveryBox",
     ),
     "mammograms": ("filmsBox", "findingsBox", "breastSection"),
 }

@@ -44,6 +44,7 @@ class Task:
     progress: Callable[[], tuple[str, float | None]]  # a sentence, and the share done if it is known
     then: Callable[[Any], None]
     patience_s: float = 0.0  # before its progress is shown
+    refused: Callable[[InputError], None] | None = None  # in place of showing the sentence
     began_s: float = field(default_factory=time.monotonic)
 
 
@@ -233,11 +234,18 @@ class Session:
                     self.refresh()
 
     def _advance(self, task: Task) -> None:
-        if task.job.poll():
-            task.then(task.job.result())
-        else:
+        if not task.job.poll():
             self.task = task
             self.show_progress()
+            return
+        try:
+            outcome = task.job.result()
+        except InputError as error:
+            if not task.refused:
+                raise
+            task.refused(error)
+        else:
+            task.then(outcome)
 
     def show_progress(self) -> None:
         task = self.task if self.task and time.monotonic() - self.task.began_s >= self.task.patience_s else None

@@ -52,6 +52,8 @@ STEPS = {
     "compare": _("Comparing the scans"),
     "warp": _("Warping"),
     "check": _("Checking the result"),
+    "page": _("Writing the report"),
+    "dicom": _("Writing DICOM"),
 }
 
 MODES = {

@@ -1,6 +1,7 @@
 """One presenter for each section of the .ui file."""
 
 from GuidedMorphSlicerLib.panel.sections.correcting import Correcting
+from GuidedMorphSlicerLib.panel.sections.delivery import Delivery
 from GuidedMorphSlicerLib.panel.sections.engine import Engine
 from GuidedMorphSlicerLib.panel.sections.geometry import Geometry
 from GuidedMorphSlicerLib.panel.sections.inputs import Inputs
@@ -26,6 +27,7 @@ SECTIONS = (
     Outlines,
     Geometry,
     Targets,
+    Delivery,
     Phases,
     Lesions,
     Correcting,

@@ -49,10 +49,14 @@ class Options(Section):
             self.view.disable(name, self.session.why_busy)
 
     def options(self) -> dict[str, object]:
+        return {"settings": self._in_effect, "warp": self._wants("warp")}
+
+    @property
+    def _in_effect(self) -> Settings:
         settings = self.state.settings
         if "similarityChoice" in self.state.purpose.hidden:
             settings = replace(settings, similarity=Settings.similarity, frangi_percentile=Settings.frangi_percentile)
-        return {"settings": settings, "warp": self._wants("warp")}
+        return settings
 
     def _wants(self, output: str) -> bool:
         return bool(self.state.value(self.state.purpose.key(output), self._usually(output)))
@@ -75,8 +79,8 @@ class Options(Section):
 
     def _save(self) -> None:
         if path := self.view.ask_file_to_save(_("Save settings"), "settings.json", _("Settings (*.json)")):
-            write_settings(path, self.state.settings)
-            self.say(_("The settings have been saved. The command line takes the file with --settings."))
+            write_settings(path, self._in_effect)
+            self.say(_("The settings have been saved. guidedmorph register and batch take the file with --settings."))
 
     def _reset(self) -> None:
         self.state.settings = Settings(preset=self.state.settings.preset)

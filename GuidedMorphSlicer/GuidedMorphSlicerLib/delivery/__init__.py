@@ -1,0 +1,1 @@
+"""A result of the scene as files for others: the HTML page, and DICOM."""
