@@ -12,13 +12,14 @@ from typing import TYPE_CHECKING
 from guidedmorph import __version__, extras
 from guidedmorph.errors import InputError
 from guidedmorph.io.files import FilePath
+from guidedmorph.io.fingerprints import digest_of
 from guidedmorph.io.manifest import SPLITS, Row, check_columns, read_manifest
 from guidedmorph.io.model_file import read_model
 from guidedmorph.io.spreadsheets import write_table
 from guidedmorph.networks.model import Model
 from guidedmorph.settings import Settings
 from guidedmorph.training import run_folder
-from guidedmorph.training.cache import Prepared, digest_of, prepared
+from guidedmorph.training.cache import Prepared, prepared
 from guidedmorph.training.identity import check_one_owner, remembered
 from guidedmorph.training.news import News
 from guidedmorph.training.purposes import PURPOSES

@@ -1,13 +1,12 @@
 """Prepared samples on disk, so that memory holds only the batch at hand."""
 
-import hashlib
-import json
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 from guidedmorph.errors import InputError
-from guidedmorph.io.files import replacing, suffix_among
+from guidedmorph.io.dicom.reading import is_volume
+from guidedmorph.io.files import replacing, split_choice, suffix_among
+from guidedmorph.io.fingerprints import code_digest, digest_of, file_digest, files_behind
 from guidedmorph.io.manifest import Row
 from guidedmorph.io.tensors import read_tensors, write_tensors
 from guidedmorph.training.identity import scan_digests, voxel_digest
@@ -34,7 +33,7 @@ def prepared(task: Task, row: Row, folder: Path) -> Prepared:
     try:
         content = {column: _content_digest(path, column) for column, path in row.files.items()}
         inputs = digest_of([content, row.point_space])
-        key = digest_of([inputs, task.recipe.purpose, task.recipe.preprocessing, _code_digest()])
+        key = digest_of([inputs, task.recipe.purpose, task.recipe.preprocessing, code_digest()])
         path = folder / f"{key}.safetensors"
         try:
             return Prepared(path, inputs, read_tensors(path, _FORMAT, _FORMAT, 1)[1]["scans"])
@@ -47,18 +46,8 @@ def prepared(task: Task, row: Row, folder: Path) -> Prepared:
     return Prepared(path, inputs, scans)
 
 
-def digest_of(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
-
-
-@cache
-def _code_digest() -> str:
-    """Any upgrade may change how a sample is prepared, whatever its version number says."""
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
-
-
 def _content_digest(path: Path, column: str) -> str:
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    if (choice := split_choice(path)[1]) or path.is_dir() or is_volume(path):
+        return digest_of([choice, sorted(map(file_digest, files_behind(path)))])
+    digest = file_digest(path)
     return digest + voxel_digest(path, f"file under {column}") if suffix_among(path, _DETACHED) else digest
