@@ -30,6 +30,7 @@ from guidedmorph.targets.types import Biopsy
 
 _MASKS = [f"{side}_{kind}" for side in ("fixed", "moving") for kind in ("mask", "guidance", "exclusion", "lesions")]
 _OF_PROSTATE = ("targets", "cores", "fixed_segments", "moving_segments", "fixed_spacing", "fixed_orientation")
+_NOT_INPUT_FILES = ("out", "outputs", "point_space", "fixed_segments", "moving_segments", "fixed_orientation")
 _FILES = {
     "transforms": (folder.TRANSFORM, folder.INVERSE_TRANSFORM),
     "displacement": (folder.DISPLACEMENT,),
@@ -112,11 +113,11 @@ def read_job(
     earlier = None if previous is None else read_previous(previous)
     kept = earlier.settings if earlier and settings is None else settings
     chosen = inputs.as_settings(kept, preset=preset, stop_after=stop_after, device=device, refine=refine)
-    sources = [fixed, moving, settings, *(source for given in options.values() for source in inputs.listed(given))]
+    files = (given for name, given in options.items() if name not in _NOT_INPUT_FILES)
+    sources = [fixed, moving, settings, *(source for given in files for source in inputs.listed(given))]
     models = as_models(options.pop("model", None), chosen.preset)
     options |= models
-    if refine is False and "model" not in models:
-        raise InputError("Only a registration model's answer can be left unrefined; give --model, or drop --no-refine.")
+    check_combination(options | {"refine": refine, "previous": earlier}, chosen.preset)
     own = {name: options.pop(name, None) for name in _OF_PROSTATE}
     if PRESETS[chosen.preset].fits_outlines:
         from guidedmorph.prostate.reading import read_biopsy  # SciPy takes a quarter of a second to load
@@ -125,17 +126,31 @@ def read_job(
         job = _read_pair(ultrasound, mri, chosen, earlier, **options | read)
         job = replace(job, pair=replace(job.pair, previous=None), biopsy=biopsy)
     else:
-        for name in (name for name, given in own.items() if inputs.listed(given)):
-            raise InputError(f"--{name.replace('_', '-')} is for the preset prostate; choose that, or leave it out.")
-        if earlier and options.get("drive_points") is None:
-            raise InputError("A previous result was given without driving points; give the points that correct it.")
-        if earlier and options.get("initial") is not None:
-            raise InputError(
-                "A previous result and an initial transform were both given; give one of them to start from."
-            )
         job = _read_pair(fixed, moving, chosen, earlier, **options)
     job.check_out([source for source in sources if isinstance(source, str | os.PathLike)])
     return job
+
+
+def check_combination(options: dict[str, Any], preset: str) -> None:
+    """Refuse arguments that do not go together, whatever their files hold. The models are as `as_models` names them."""
+    given = {name for name, value in options.items() if value is not None}
+    if options.get("refine") is False and "model" not in given:
+        raise InputError("Only a registration model's answer can be left unrefined; give --model, or drop --no-refine.")
+    if len(inputs.listed(options.get("fixed_labels"))) > len(inputs.listed(options.get("labels"))):
+        raise InputError("There are more fixed label maps than moving ones; give each its partner, in the same order.")
+    if ("fixed_points" in given) != ("moving_points" in given):
+        raise InputError("Only one point list was given; give both the fixed and the moving points, or neither.")
+    if PRESETS[preset].fits_outlines:
+        return
+    for name in (name for name in _OF_PROSTATE if inputs.listed(options.get(name))):
+        raise InputError(f"--{name.replace('_', '-')} is for the preset prostate; choose that, or leave it out.")
+    if "previous" in given and "drive_points" not in given:
+        raise InputError("A previous result was given without driving points; give the points that correct it.")
+    if {"previous", "initial"} <= given:
+        raise InputError("A previous result and an initial transform were both given; give one of them to start from.")
+    for side in ("fixed", "moving"):
+        if f"{side}_baseline" in given and f"{side}_lesions" not in given:
+            raise InputError(f"The {side} baseline serves only to measure lesions; give the {side} lesions too.")
 
 
 def _read_pair(
@@ -165,10 +180,6 @@ def _read_pair(
     """`masks` are the other masks of `register`, under the names that `Pair` gives them."""
     written = as_outputs(outputs) - (set() if warp else {"warped"})
     labels, fixed_labels = inputs.listed(labels), inputs.listed(fixed_labels)
-    if len(fixed_labels) > len(labels):
-        raise InputError("There are more fixed label maps than moving ones; give each its partner, in the same order.")
-    if (fixed_points is None) != (moving_points is None):
-        raise InputError("Only one point list was given; give both the fixed and the moving points, or neither.")
 
     scans = {"fixed": inputs.as_scan(fixed, "fixed image"), "moving": inputs.as_scan(moving, "moving image")}
     grids = {side: scan.grid for side, scan in scans.items()}
@@ -238,8 +249,6 @@ def _read_visit(
 ) -> tuple[Visit | None, Volume | None]:
     """What the lesion table needs, and the mask that the solver needs."""
     if lesions is None:
-        if baseline is not None:
-            raise InputError(f"The {side} baseline serves only to measure lesions; give the {side} lesions too.")
         return None, None
     outlines, mask = inputs.as_lesions(lesions, f"{side} lesion map", scan.grid)
     before = None if baseline is None else inputs.as_scan(baseline, f"{side} baseline")

@@ -45,7 +45,7 @@ def read_biopsy(
     fixed: inputs.ImageSource, moving: inputs.ImageSource, given: Options, settings: Settings, earlier: Previous | None
 ) -> tuple[Volume, Volume, Options, Biopsy]:
     """The scans, those of the `given` arguments that have been read anew, and what only this preset has."""
-    _check_options(given, settings, given.get("model") is not None)
+    check_options(given, settings, given.get("model") is not None)
     ultrasound, frame = read_ultrasound(fixed, given["fixed_spacing"], given["fixed_orientation"])
     mri = inputs.as_scan(moving, "MRI")
     if isinstance(moving, str | os.PathLike) and (missing := missing_geometry(moving)):
@@ -91,7 +91,7 @@ def check_target_count(count: int, what: str = "targets") -> None:
         raise InputError(f"There are over {MAX_TARGETS} {what}; carry so many points or labels with guidedmorph apply.")
 
 
-def _check_options(given: Options, settings: Settings, has_model: bool) -> None:
+def check_options(given: Options, settings: Settings, has_model: bool) -> None:
     for name, advice in _UNUSED.items():
         if given.get(name) is not None:
             raise InputError(f"--{name.replace('_', '-')} means nothing for the preset prostate; {advice}.")
