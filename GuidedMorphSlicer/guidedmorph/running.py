@@ -3,6 +3,7 @@
 import math
 import platform
 import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -39,7 +40,8 @@ from guidedmorph.targets.types import Biopsy, Fusion
 NOT_MATCHED = Segment(0, 1, "not matched", (1.0, 0.6, 0.0))
 
 
-def run(job: Job, steps: Steps) -> Result:
+def run(job: Job, steps: Steps, on_drafted: Callable[[Path, Result], None] | None = None) -> Result:
+    """`on_drafted` sees the whole new result in its hidden folder, just before that is put in place."""
     device = choose_device(job.settings.device)
     solution = solve(job.pair, job.settings, steps)
     registration = solution.registration
@@ -95,13 +97,17 @@ def run(job: Job, steps: Steps) -> Result:
         if "html" in job.outputs:
             from guidedmorph.reporting.pair_page import render
 
-            (draft / folder.PAGE).write_text(render(result, job.pair.fixed, job.pair.moving), "utf-8")
+            current, prior = (visit.lesions if visit else None for visit in (job.current, job.prior))
+            page = render(result, job.pair.fixed, job.pair.moving, fixed_lesions=current, moving_lesions=prior)
+            (draft / folder.PAGE).write_text(page, "utf-8")
         report["files"] = [name for name in job.files if name == folder.REPORT or (draft / name).exists()]
         editable = {*job.label_files, folder.UNMATCHED, folder.LESIONS, *filter(folder.is_export, job.files)}
         report["label_checksums"] = {
             name: folder.checksum(draft / name) for name in report["files"] if name in editable
         }
         folder.write_report(draft, report)
+        if on_drafted:
+            on_drafted(draft, result)
     return result
 
 
