@@ -1,4 +1,4 @@
-"""Time DICOM export on made-up scans of real sizes, beside SimpleITK writing the same slices with no references.
+"""Time DICOM export on made-up scans of real sizes, beside SimpleITK writing the same slices with no geometry or references.
 
 python -m Testing.benchmarks.export [I J K]
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import SimpleITK as sitk
 from Testing.dicom_in.phantoms import write_series
-from Testing.geometry.awkward import bent, itk_image, oblique_grid
+from Testing.geometry.awkward import bent, oblique_grid
 
 from guidedmorph import Result, export_dicom, inputs
 from guidedmorph.geometry.transform import Registration
@@ -54,7 +54,7 @@ def main(size):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         result = made_up(folder, size)
-        image = itk_image(result.warped.values, result.warped.grid)
+        image = sitk.GetImageFromArray(result.warped.values)
         scans = {side: folder / side for side in ("fixed", "moving")}
         for title, write in {
             "images": lambda out: export_dicom(result, out, **scans, only="images"),

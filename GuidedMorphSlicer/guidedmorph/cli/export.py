@@ -1,8 +1,9 @@
 """`guidedmorph export`."""
 
-from guidedmorph.api import load
 from guidedmorph.cli import console
+from guidedmorph.delivery.api import export_dicom, open_result
 from guidedmorph.errors import InputError
+from guidedmorph.result import Result
 
 
 def run(result: str, out: str, dicom: list[str] | None, only: list[str] | None, same_patient: bool) -> int:
@@ -17,10 +18,10 @@ def run(result: str, out: str, dicom: list[str] | None, only: list[str] | None, 
 
 
 def _as_targets(result: str, out: str) -> list[str]:
-    from guidedmorph.deciding import export_targets
+    from guidedmorph.deciding import export_targets  # SciPy is slow to load
 
-    opened = load(result)
-    if not opened.fusion:
+    opened = open_result(result)
+    if not (isinstance(opened, Result) and opened.fusion):
         raise InputError("The result holds no targets or gland; give --dicom FIXED MOVING to export it as DICOM.")
     count = len(export_targets(opened, out))
     lines = [*console.verdict(opened.report), f"Decision: {opened.report['decision']}"]
@@ -28,8 +29,6 @@ def _as_targets(result: str, out: str) -> list[str]:
 
 
 def _as_dicom(result: str, out: str, scans: list[str], only: list[str] | None, same_patient: bool) -> list[str]:
-    from guidedmorph.delivery.api import export_dicom, open_result
-
     opened = open_result(result)
     done = export_dicom(opened, out, fixed=scans[0], moving=scans[1:] or None, only=only, same_patient=same_patient)
     decision = [f"Decision: {opened.report['decision']}"] if "decision" in opened.report else []
