@@ -65,7 +65,7 @@ def write_segments(path: Path, labels: Segmentation, base: Scan, derivation: Der
         content_label="ALIGNED",
         content_description=derivation.title,
     )
-    del dataset.SpecificCharacterSet
+    dataset.pop("SpecificCharacterSet", None)
     dataset.update(ours)
     dataset["PixelData"].VR = "OB"
     dataset.ImageComments = derivation.description
