@@ -71,7 +71,7 @@ KINDS = ["slice", "enhanced", "rle", "jpeg-2000", "jpeg-lossless", ".nrrd", ".se
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_cut_file_is_refused_and_changed_bytes_never_raise_anything_else(tmp_path, capfd, kind, rounds=25):
+def test_a_cut_file_is_refused_and_changed_bytes_never_raise_anything_else(tmp_path, capfd, kind):
     rng, whole = np.random.default_rng(0), (path := a_file(tmp_path, kind)).read_bytes()
     source = f"{path}::phase=0"
     as_scan(source, "scan")
@@ -79,7 +79,7 @@ def test_a_cut_file_is_refused_and_changed_bytes_never_raise_anything_else(tmp_p
         path.write_bytes(whole[:length])
         with pytest.raises(InputError):
             as_scan(source, "scan")
-    for _ in range(rounds):
+    for _ in range(25):
         data = np.frombuffer(whole, np.uint8).copy()
         data[rng.integers(0, 350 if kind.startswith(".") else min(len(whole), 2600), 2)] = rng.integers(0, 256, 2)
         path.write_bytes(data.tobytes())
@@ -88,6 +88,19 @@ def test_a_cut_file_is_refused_and_changed_bytes_never_raise_anything_else(tmp_p
         with suppress(InputError):
             assert inspect(path)["kind"]
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize(
+    ("kind", "start", "offset"),
+    [("jpeg-lossless", b"\xff\xc3", 4), ("jpeg-2000", b"\xff\x51", 40), ("jpeg-2000", b"\xff\x51", 6)],
+)
+def test_a_stream_whose_own_depth_or_size_is_wrong_never_reaches_a_decoder(tmp_path, monkeypatch, kind, start, offset):
+    data = bytearray((path := a_file(tmp_path, kind)).read_bytes())
+    data[data.index(start, data.index(b"\xe0\x7f\x10\0")) + offset] = 100
+    path.write_bytes(data)
+    monkeypatch.setattr(sitk, "ReadImage", lambda *_, **__: pytest.fail("It was decoded."))
+    with pytest.raises(InputError, match="truncated or damaged"):
+        as_scan(path, "scan")
 
 
 def nifti_claiming(size):

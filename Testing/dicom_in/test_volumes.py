@@ -76,6 +76,11 @@ def test_an_export_with_a_dicomdir_nested_folders_copies_and_strays_is_read(tmp_
     (disc / "README.TXT").write_text("Viewer")
     (disc / "again" / "._3-0001.dcm").write_bytes(b"\0\5\26\7")
     (disc / "empty").touch()
+    (disc / "again" / "notes.dcm").write_text("No DICOM")
+    save(disc / "again" / "logo", slices_of(noise(2), SeriesNumber=99, PatientID="nobody")[0])
+    report = phantoms.instance("1.2.840.10008.5.1.4.1.1.88.11", volume.values[0], SeriesInstanceUID=None, Rows=None)
+    del report.PixelData
+    save(disc / "again" / "report", report)
     (disc / "loop").symlink_to(disc)
     save(disc / "scout", slices_of(noise(1), SeriesNumber=1, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])[0])
     for source in (disc, disc / "DICOMDIR"):

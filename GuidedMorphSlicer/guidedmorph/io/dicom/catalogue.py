@@ -23,6 +23,10 @@ MAX_FILES = 100_000
 MAX_FRAMES = 100_000
 DAMAGED = "has a truncated or damaged DICOM file; copy or export it again"
 
+_DOUBTFUL = (
+    "has a truncated or damaged file in its folder, which may be one of its slices; "
+    "copy the series again, or remove the file if it is none"
+)
 _MOST_LISTED = 12
 _MODALITIES = (
     "MR",
@@ -74,7 +78,9 @@ class Series:
     def stacks(self) -> list[Stack]:
         images = [i for i in self.instances if i.pixels_at is not None or i.groups_at is not None]
         try:
-            if self.has_unreadable_neighbour or any(instance.is_damaged for instance in self.instances):
+            if self.has_unreadable_neighbour:
+                return [Stack((), problem=_DOUBTFUL)]
+            if any(instance.is_damaged for instance in self.instances):
                 raise DamagedError
             if not images:
                 advice = (
@@ -162,8 +168,7 @@ class Catalogue:
             if self.damaged_files:
                 raise InputError(f"The {what} {DAMAGED}.")
             raise InputError(f"The {what} is a folder with no DICOM images; give a DICOM series, or an image file.")
-        patients = len({series.patient for series in self.series})
-        if patients > 1 and "." not in choice.get("series", ""):
+        if "." not in choice.get("series", "") and (patients := self._patients_with_volumes()) > 1:
             raise InputError(
                 f"The {what} is a folder that holds {patients} patients; give one patient's folder, one file of the "
                 "series, or FOLDER::series=ITS_UID."
@@ -179,6 +184,12 @@ class Catalogue:
         if meant[0].stack.problem:
             raise InputError(f"The {what} {meant[0].stack.problem}.")
         return meant[0]
+
+    def _patients_with_volumes(self) -> int:
+        """A stray picture or report of someone else can be mistaken for nothing."""
+        if len({series.patient for series in self.series}) == 1:
+            return 1
+        return len({series.patient for series in self.series if not all(stack.is_aside for stack in series.stacks)})
 
     @staticmethod
     def _how_to_choose(entries: Sequence[Entry]) -> str:
@@ -198,7 +209,7 @@ def read_catalogue(path: Path, what: str) -> Catalogue:
     if path.is_dir():
         return _catalogue(_listing(path, what, is_deep=True))
     instance = read_instance(path)
-    if instance and not instance.tags and not instance.is_damaged:  # a DICOMDIR
+    if instance and instance.is_directory:
         return _catalogue(_listing(path.parent, what, is_deep=True))
     if not instance or instance.is_damaged:
         raise InputError(f"The {what} {DAMAGED}.")
@@ -251,7 +262,9 @@ def _catalogue(listing: Listing) -> Catalogue:
     found = [instance for instance in read if instance]
     # A header that ends before Rows may have ended within the tags that say whose it is.
     unreadable = {instance for instance in found if instance.is_damaged and "Rows" not in instance.tags}
-    instances = [instance for instance in found if instance.tags and instance not in unreadable]
+    instances = [
+        instance for instance in found if instance.tags and not (instance.is_directory or instance in unreadable)
+    ]
     doubtful = {instance.path.parent for instance in unreadable}
     groups = sorted(grouped(instances, _identity), key=lambda group: _place(group[0].tags))
     patients: dict[str, int] = {}

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.io.dicom.catalogue import Catalogue, Entry, plane_of
+from guidedmorph.io.dicom.decoding import DECODED
 from guidedmorph.io.dicom.instances import DamagedError, parsing
-from guidedmorph.io.dicom.pixels import DECODED, is_colour, value_type
+from guidedmorph.io.dicom.pixels import is_colour, value_type
 from guidedmorph.io.dicom.segments import described_segments, segmentation_grid
 from guidedmorph.io.files import Choice
 

@@ -15,6 +15,8 @@ from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+import numpy as np
+
 from guidedmorph.errors import InputError
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ Tags = dict[str, Any]
 """By keyword: text, one number, or a tuple of numbers. An empty tag is absent."""
 
 _PER_FRAME, _PIXELS, _FLOAT_PIXELS = 0x52009230, 0x7FE00010, (0x7FE00008, 0x7FE00009)
+_DICOMDIR = "1.2.840.10008.1.3.10"
 _USUAL_HEADER_BYTES = 2**14
 _BINARY = {"US": "H", "UL": "I", "FD": "d"}
 _KEYWORDS = """
@@ -66,6 +69,19 @@ class Instance:
     @property
     def frame_count(self) -> int:
         return int(self.tags.get("NumberOfFrames") or 1)
+
+    @property
+    def is_directory(self) -> bool:
+        return self.tags.get("SOPClassUID") == _DICOMDIR
+
+    @property
+    def interpretation(self) -> str:
+        return self.tags.get("PhotometricInterpretation", "MONOCHROME2")
+
+    @property
+    def stored_type(self) -> np.dtype[Any]:
+        kind = "f" if self.is_float else "i" if self.tags.get("PixelRepresentation") else "u"
+        return np.dtype(f"{kind}{max(1, self.tags['BitsAllocated'] // 8)}")
 
     @contextmanager
     def opened(self) -> Iterator[BinaryIO]:
@@ -120,7 +136,8 @@ def read_instance(path: Path) -> Instance | None:
         if head[128:132] == b"DICM":
             return Instance(path, {}, is_damaged=True)
     is_named_so = path.suffix.lower() in (".dcm", ".ima") and not path.name.startswith(".")
-    return Instance(path, {}, is_damaged=True) if is_named_so else None
+    is_preamble = head.lstrip(b"\0") in b"DICM"  # what a copy leaves if it stops at once
+    return Instance(path, {}, is_damaged=True) if is_named_so and is_preamble else None
 
 
 def with_groups(instance: Instance) -> tuple[Instance, list[Tags]]:
@@ -146,8 +163,9 @@ def _parsed(path: Path, file: BinaryIO, head: bytes) -> Instance:
     start = stream.tell()
     unstated = EXPLICIT if head[start + 4 : start + 6].isupper() else IMPLICIT
     syntax = _text(meta.get_item(0x00020010).value) if 0x00020010 in meta else unstated
-    if 0x00020002 in meta and _text(meta.get_item(0x00020002).value) == "1.2.840.10008.1.3.10":
-        return Instance(path, {})  # a DICOMDIR only repeats what the files say
+    sop_class = _text(meta.get_item(0x00020002).value) if 0x00020002 in meta and 0x00020010 in meta else ""
+    if sop_class == _DICOMDIR:
+        return Instance(path, {"SOPClassUID": sop_class})  # a DICOMDIR only repeats what the files say
     found = None
     if syntax != DEFLATED:  # in memory, pydicom's many small seeks cost half as much
         with suppress(DamagedError), parsing():
@@ -163,9 +181,10 @@ def _parsed(path: Path, file: BinaryIO, head: bytes) -> Instance:
         stream = stream if syntax == DEFLATED else file
         found = _read_until(stream, syntax, _FLOAT_PIXELS[0], [_PER_FRAME])[1]
     tags, place = _flat(dataset), _pixel_place(stream, found)
-    if "SOPClassUID" not in tags and "Rows" not in tags:
+    if not (sop_class or "SOPClassUID" in tags or "Rows" in tags):
         raise DamagedError
-    is_cut = not place and ("SeriesInstanceUID" not in tags or tags.get("SOPClassUID") in _image_classes())
+    is_image = (sop_class or tags.get("SOPClassUID")) in _image_classes()
+    is_cut = not place and (is_image or not (sop_class or "SeriesInstanceUID" in tags))
     return Instance(path, tags, syntax, start, is_damaged=is_cut, **place)
 
 
@@ -232,8 +251,8 @@ def _decoded(raw: bytes, form: str, is_little_endian: bool) -> Any:
     return numbers[0] if len(numbers) == 1 else numbers
 
 
-def _text(raw: bytes) -> str:
-    return raw.decode("latin-1").strip(" \0")
+def _text(raw: bytes | None) -> str:
+    return (raw or b"").decode("latin-1").strip(" \0")
 
 
 @cache

@@ -3,40 +3,23 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import groupby
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
+from guidedmorph.io.dicom.decoding import DECODED, LAYOUT, decoded
 from guidedmorph.io.dicom.frames import Frame
 from guidedmorph.io.dicom.instances import BIG_ENDIAN, DEFLATED, UNDEFINED_LENGTH, DamagedError, Instance, parsing
-from guidedmorph.io.files import writing
-from guidedmorph.io.itk import quiet
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
-DECODED = {
-    **{f"1.2.840.10008.1.2.4.{number}": "JPEG" for number in (50, 51, 57, 70)},
-    **{f"1.2.840.10008.1.2.4.{number}": "JPEG-LS" for number in (80, 81)},
-    **{f"1.2.840.10008.1.2.4.{number}": "JPEG 2000" for number in (90, 91)},
-    "1.2.840.10008.1.2.5": "RLE",
-}
-
-_LAYOUT = (
-    *("Rows", "Columns", "SamplesPerPixel", "PlanarConfiguration", "PhotometricInterpretation"),
-    *("BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation"),
-)
-_BATCH_PIXELS = 2**21
-_SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 
 
 def is_colour(instance: Instance) -> bool:
-    return instance.tags.get("SamplesPerPixel", 1) > 1 or _interpretation(instance) == "PALETTE COLOR"
+    return instance.tags.get("SamplesPerPixel", 1) > 1 or instance.interpretation == "PALETTE COLOR"
 
 
 def check_pixels(instance: Instance) -> None:
@@ -49,12 +32,12 @@ def check_pixels(instance: Instance) -> None:
             and 0 < tags.get("BitsStored", bits) <= bits
             and tags.get("SamplesPerPixel", 1) in (1, 3)
             and min(tags["Rows"], tags["Columns"], instance.frame_count) > 0
-            and stored_type(instance)
+            and instance.stored_type
         )
         if is_valid and instance.pixel_bytes != UNDEFINED_LENGTH:
             needed = -(-_frame_bits(instance) * instance.frame_count // 8)
             # More than padding means that the header's rows, columns or frames are not the pixels' own.
-            is_valid = needed <= instance.pixel_bytes < needed + max(_frame_bits(instance) // 8 // tags["Rows"], 4)
+            is_valid = needed <= instance.pixel_bytes <= needed + max(_frame_bits(instance) // 8 // tags["Rows"], 4)
             is_valid &= instance.syntax == DEFLATED or (instance.pixels_at or 0) + needed <= os.path.getsize(
                 instance.path
             )
@@ -62,15 +45,10 @@ def check_pixels(instance: Instance) -> None:
         raise DamagedError
 
 
-def stored_type(instance: Instance) -> np.dtype[Any]:
-    kind = "f" if instance.is_float else "i" if instance.tags.get("PixelRepresentation") else "u"
-    return np.dtype(f"{kind}{max(1, instance.tags['BitsAllocated'] // 8)}")
-
-
 def value_type(frames: Sequence[Frame]) -> np.dtype[Any]:
     """The stored type, or the smallest that holds whatever the rescaling can give."""
     instances = {frame.instance for frame in frames}
-    stored = np.result_type(*{stored_type(instance) for instance in instances})
+    stored = np.result_type(*{instance.stored_type for instance in instances})
     rescales = np.array(list({frame.rescale for frame in frames}))
     if stored.kind == "f" or (rescales == (1, 0)).all():
         return stored
@@ -91,7 +69,7 @@ def read_values(frames: Sequence[Frame]) -> Array:
         instance, (slope, intercept) = frames[k].instance, frames[k].rescale
         if is_colour(instance):
             stored = _brightness(stored, instance)
-        elif _interpretation(instance) == "MONOCHROME1" and stored.dtype.kind != "f":
+        elif instance.interpretation == "MONOCHROME1" and stored.dtype.kind != "f":
             highest = 2 ** instance.tags.get("BitsStored", 8 * stored.itemsize) - 1
             stored = ~stored if stored.dtype.kind == "i" else highest - stored
         values[k] = stored if (slope, intercept) == (1, 0) else stored * slope + intercept
@@ -100,11 +78,11 @@ def read_values(frames: Sequence[Frame]) -> Array:
 
 def stored_planes(frames: Sequence[Frame]) -> Iterator[Array]:
     """Each frame's stored values, of shape (J, I) or (J, I, 3)."""
-    for _, run in groupby(frames, lambda frame: (frame.instance.syntax, *map(frame.instance.tags.get, _LAYOUT))):
+    for _, run in groupby(frames, lambda frame: (frame.instance.syntax, *map(frame.instance.tags.get, LAYOUT))):
         alike = list(run)
         instance = alike[0].instance
         if instance.pixel_bytes == UNDEFINED_LENGTH:
-            planes = _decoded(encoded(alike), instance)
+            planes = decoded(encoded(alike), instance)
         else:
             planes = (_unpacked(data, frame) for data, frame in zip(_encoded(alike), alike, strict=True))
         for plane in planes:
@@ -150,13 +128,9 @@ def _compressed_frames(stream: BinaryIO, instance: Instance) -> list[bytes]:
     return frames
 
 
-def _interpretation(instance: Instance) -> str:
-    return instance.tags.get("PhotometricInterpretation", "MONOCHROME2")
-
-
 def _frame_bits(instance: Instance) -> int:
     tags = instance.tags
-    samples = 2 if _interpretation(instance).endswith("_422") else tags.get("SamplesPerPixel", 1)
+    samples = 2 if instance.interpretation.endswith("_422") else tags.get("SamplesPerPixel", 1)
     return tags["Rows"] * tags["Columns"] * samples * tags["BitsAllocated"]
 
 
@@ -168,17 +142,17 @@ def _unpacked(data: bytes, frame: Frame) -> Array:
         return np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")[first : first + bits].reshape(
             frame.shape
         )
-    dtype = stored_type(instance)
+    dtype = instance.stored_type
     values = np.frombuffer(data, dtype.newbyteorder(">" if instance.syntax == BIG_ENDIAN else "<")).astype(
         dtype, copy=False
     )
     if instance.tags.get("SamplesPerPixel", 1) == 1:
         return values.reshape(frame.shape)
-    if _interpretation(instance).endswith("_422"):  # two brightnesses, then the colour that they share
+    if instance.interpretation.endswith("_422"):  # two brightnesses, then the colour that they share
         return values.reshape(-1, 4)[:, :2].reshape(frame.shape)
     is_planar = instance.tags.get("PlanarConfiguration")
     colours = np.moveaxis(values.reshape(3, *frame.shape), 0, -1) if is_planar else values.reshape(*frame.shape, 3)
-    return colours[..., 0] if _interpretation(instance).startswith("YBR") else colours
+    return colours[..., 0] if instance.interpretation.startswith("YBR") else colours
 
 
 def _stored_bits(values: Array, instance: Instance) -> Array:
@@ -192,7 +166,7 @@ def _stored_bits(values: Array, instance: Instance) -> Array:
 
 
 def _brightness(values: Array, instance: Instance) -> Array:
-    if _interpretation(instance) == "PALETTE COLOR":
+    if instance.interpretation == "PALETTE COLOR":
         from pydicom.pixel_data_handlers import apply_color_lut
 
         with parsing():
@@ -202,77 +176,16 @@ def _brightness(values: Array, instance: Instance) -> Array:
     return np.round(values @ LUMA) if values.ndim == 3 else values
 
 
-def _decoded(streams: list[bytes], instance: Instance) -> Iterator[Array]:
-    """SimpleITK reads only files, and would rescale every frame of one by the first frame's slope.
-
-    So it is given scratch files of many frames each, which hold the compressed streams and their layout alone.
-    """
-    count = max(1, _BATCH_PIXELS // (instance.tags["Rows"] * instance.tags["Columns"]))
-    batches = [streams[first : first + count] for first in range(0, len(streams), count)]
-    workers = min(8, os.cpu_count() or 1)
-    with (
-        writing("scratch file for decoding"),
-        tempfile.TemporaryDirectory() as folder,
-        ThreadPoolExecutor(workers) as pool,
-    ):
-        for first in range(0, len(batches), workers):
-            round_ = batches[first : first + workers]
-            paths = [_scratch_file(Path(folder, str(n)), batch, instance) for n, batch in enumerate(round_)]
-            with quiet(), parsing():
-                arrays = list(pool.map(lambda path, batch: _decode(path, len(batch), instance), paths, round_))
-            for array in arrays:
-                yield from array
-
-
-def _scratch_file(path: Path, streams: list[bytes], instance: Instance) -> Path:
-    from pydicom import Dataset, encaps
-    from pydicom.filebase import DicomBytesIO
-    from pydicom.filewriter import write_dataset
-
-    with parsing():
-        meta, dataset = Dataset(), Dataset()
-        meta.MediaStorageSOPClassUID = dataset.SOPClassUID = _SECONDARY_CAPTURE
-        meta.TransferSyntaxUID = instance.syntax
-        for keyword in instance.tags.keys() & _LAYOUT:
-            setattr(dataset, keyword, instance.tags[keyword])
-        if instance.tags.get("SamplesPerPixel", 1) == 1:
-            dataset.PhotometricInterpretation = "MONOCHROME2"
-        elif _keeps_ybr(instance):
-            dataset.PhotometricInterpretation = "RGB"
-        if dataset.BitsAllocated == 1:
-            dataset.BitsAllocated, dataset.BitsStored, dataset.HighBit = 8, 8, 7
-        dataset.NumberOfFrames = len(streams)
-        dataset.add_new("PixelData", "OB", encaps.encapsulate(streams, has_bot=False))
-        dataset["PixelData"].is_undefined_length = True
-        buffer = DicomBytesIO()
-        buffer.is_little_endian, buffer.is_implicit_VR = True, False
-        write_dataset(buffer, meta)
-        write_dataset(buffer, dataset)
-    path.write_bytes(bytes(128) + b"DICM" + buffer.getvalue())
-    return path
-
-
-def _decode(path: Path, count: int, instance: Instance) -> Array:
-    import SimpleITK as sitk
-
-    tags = instance.tags
-    values = sitk.GetArrayFromImage(sitk.ReadImage(os.fspath(path), imageIO="GDCMImageIO"))
-    if values.shape[:3] != (count, tags["Rows"], tags["Columns"]):
-        raise DamagedError
-    return (values[..., 0] if _keeps_ybr(instance) else values).astype(stored_type(instance), copy=False)
-
-
-def _keeps_ybr(instance: Instance) -> bool:
-    """These codecs know nothing of colour, so the brightness can be had without a round trip through RGB."""
-    return _interpretation(instance) == "YBR_FULL" and DECODED.get(instance.syntax) in ("RLE", "JPEG-LS")
-
-
 def check_decodable(instance: Instance, what: str) -> None:
     if instance.pixel_bytes == UNDEFINED_LENGTH and instance.syntax not in DECODED:
         raise InputError(
             f"The {what} is compressed in a way that cannot be decoded, such as video or JPEG XL; "
             "export it uncompressed."
         )
+    bits = instance.tags["BitsAllocated"]
+    is_deep_colour = instance.tags.get("SamplesPerPixel", 1) > 1 and bits > 8 and instance.syntax in DECODED
+    if is_deep_colour or (instance.syntax == BIG_ENDIAN and bits != 16):  # ITK misreads one, and writers the other
+        raise InputError(f"The {what} stores its pixels in a rare form; export it uncompressed and little-endian.")
     if "ModalityLUTType" in instance.tags:
         raise InputError(
             f"The {what} maps its values through a table, which is not applied; save it from Slicer as NRRD."
