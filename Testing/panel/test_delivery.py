@@ -132,6 +132,30 @@ def test_folders_are_asked_for_and_two_patients_need_a_yes(panel, result, pair, 
     }
 
 
+def test_scans_that_were_registered_under_parents_are_delivered_as_displayed(panel, pair, tmp_path):
+    fixed, moving = scenes.add_scans(panel.scene, pair)
+    import_as_dicom(panel, fixed, pair.fixed, tmp_path / "now")
+    import_as_dicom(panel, moving, pair.moving, tmp_path / "before")
+    for scan, shift_mm in ((fixed, 6), (moving, -3)):
+        scan.SetAndObserveTransformNodeID(scenes.add_linear(panel.scene, scenes.pose((0, 0, 4), shift_mm)).GetID())
+    result = panel.logic.result(panel.logic.register(fixed, moving, stop_after="affine"))
+    masks = {"dense": ((1, 0, 0), pair.moving_dense.values > 0)}
+    carried = panel.logic.carry(result.node, scenes.add_segmentation(panel.scene, masks, pair.moving.grid.ijk_to_ras))
+    carried.SetAndObserveTransformNodeID(scenes.add_linear(panel.scene, scenes.pose((0, 0, 0), 1.3)).GetID())
+    panel.logic.export_dicom(result.node, out := tmp_path / "out")
+    assert_array_equal(voxels(out / "fixed"), pair.fixed.values)
+    assert_allclose(voxels(out / "warped"), slicer.util.arrayFromVolume(result.warped), atol=1)
+    frames_of_reference = {pydicom.dcmread(path).FrameOfReferenceUID for path in out.rglob("*.dcm")}
+    assert len(frames_of_reference - {phantoms.STUDY["FrameOfReferenceUID"]}) == len(frames_of_reference) == 1
+    assert highdicom.seg.segread(out / "labels-1.dcm").pixel_array.any()
+
+    moving.SetAndObserveTransformNodeID(scenes.add_bend(panel.scene).GetID())
+    bent = panel.logic.register(fixed, moving, stop_after="affine")
+    assert panel.logic.save_report(bent, tmp_path / "bent.html").stat().st_size
+    with pytest.raises(InputError, match="non-linear transform"):
+        panel.logic.export_dicom(bent, tmp_path / "bent")
+
+
 def test_a_cancelled_export_leaves_no_file_of_the_patients(panel, result, pair, tmp_path, monkeypatch):
     phantoms.write_series(tmp_path / "now", pair.fixed)
     job = panel.logic.start_export(result.node, tmp_path / "out/a", fixed=tmp_path / "now", same_patient=True)
