@@ -134,7 +134,9 @@ def compressed(dataset, kind):
         return dataset
     shape = (-1, dataset.Rows, dataset.Columns, *[3] * (dataset.SamplesPerPixel == 3))
     frames = np.frombuffer(dataset.PixelData, f"u{dataset.BitsAllocated // 8}").reshape(shape)
-    dataset.add_new("PixelData", "OB", encapsulate([_encoded(frame, kind) for frame in frames]))
+    dataset.add_new(
+        "PixelData", "OB", encapsulate([_encoded(frame, kind) for frame in frames], 1 + (kind == "jpeg-2000"))
+    )
     dataset["PixelData"].is_undefined_length = True
     dataset.file_meta.TransferSyntaxUID = SYNTAXES[kind]
     if kind == "jpeg" and dataset.SamplesPerPixel == 3:

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -6,16 +7,19 @@ import pytest
 import SimpleITK as sitk
 from Testing.dicom_in import phantoms
 from Testing.dicom_in.phantoms import as_stored, noise, phases_of, write_series
+from Testing.prostate.known import true_solution
 
 import guidedmorph
 from guidedmorph.cli.main import main
 from guidedmorph.errors import InputError
+from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from guidedmorph.io.images import write_volume
 from guidedmorph.io.points import write_points
 from guidedmorph.io.segmentations import write_segmentation
 from guidedmorph.io.series import write_sequence
+from guidedmorph.prostate_phantom import prostate_pair
 from guidedmorph.training.identity import voxel_digest
 
 STORED = Path(__file__).parents[1]
@@ -61,6 +65,34 @@ def test_no_output_goes_into_or_over_an_input_series(a_study, tmp_path, capsys):
             STORED / "file_formats/stored/result-v1", tmp_path / "small", out=tmp_path / "small/a.nrrd", kind="scan"
         )
     assert before == {path: path.read_bytes() for path in a_study.iterdir()}
+
+
+def test_an_ultrasound_without_geometry_is_outlined_and_fused_with_a_dicom_mri(tmp_path, monkeypatch):
+    pair = prostate_pair(2, small=True)
+    monkeypatch.setattr("guidedmorph.running.solve", lambda given, settings, steps: true_solution(given, pair))
+    grey = (pair.fixed.values * (255 / pair.fixed.values.max())).clip(0).astype(np.uint8)
+    clip = phantoms.save(tmp_path / "us" / "clip", phantoms.ultrasound(np.stack([grey] * 3, -1)))
+    write_series(tmp_path / "t2", pair.moving)
+    with pytest.raises(InputError, match="give --fixed-spacing"):
+        guidedmorph.outline_gland(clip, pair.fixed_points, modality="ultrasound")
+    unplaced = Volume(pair.fixed_gland.values, Grid.from_lps(pair.fixed.grid.size, (0, 0, 0), (1, 1, 1), np.eye(3)))
+    result = guidedmorph.register(
+        clip,
+        tmp_path / "t2",
+        preset="prostate",
+        fixed_mask=unplaced,
+        moving_mask=pair.moving_gland,
+        fixed_spacing=pair.fixed.grid.spacing_mm.tolist(),
+        fixed_orientation="LPS",
+    )
+    np.testing.assert_allclose(result.registration.forward.grid.spacing_mm, pair.fixed.grid.spacing_mm)
+
+
+def test_a_manifest_of_dicom_choices_is_evaluated(a_study, tmp_path, capsys):
+    (tmp_path / "pairs.csv").write_text("id,patient,fixed,moving\na,p,study::series=5::phase=0,study::series=6\n")
+    assert main(["evaluate", str(tmp_path / "pairs.csv"), "--out", str(tmp_path / "scores")]) == 0
+    assert re.search(r"default +1 +0 ", capsys.readouterr().out)  # one pair, and none failed
+    assert main(["evaluate", str(tmp_path / "pairs.csv"), "--out", str(a_study / "scores")]) == 2
 
 
 def test_a_model_knows_a_scan_as_dicom_and_as_nrrd(tmp_path):

@@ -39,6 +39,7 @@ def assert_holds(labels, values):
     for n, segment in enumerate(labels.segments):
         layer = labels.layers[segment.layer]
         assert_same(Volume(layer.values == segment.value, layer.grid), Volume(values[..., n], SCAN.grid))
+        assert segment.terminology.split("~")[1:4] == ["SCT^85756007^Tissue", "SCT^85756007^Tissue", "^^"]
         np.testing.assert_allclose(np.multiply(segment.colour, 255), COLOURS[n], atol=1.5)
 
 

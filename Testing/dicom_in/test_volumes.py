@@ -14,6 +14,7 @@ from guidedmorph.geometry.volume import Volume
 from guidedmorph.inputs import as_scan
 from guidedmorph.io.dicom import files_of, frame_numbers, read_with_datasets
 from guidedmorph.io.headers import read_layout
+from guidedmorph.io.images import write_volume
 from guidedmorph.io.itk import layers_of
 from guidedmorph.io.series import is_series, read_frames, write_sequence
 from guidedmorph.series.reading import read_visit
@@ -229,6 +230,8 @@ def test_a_tilted_gantry_keeps_every_slice_where_its_tags_put_it(tmp_path):
     volume = Volume(noise().values, Grid((6, 7, 9), noise().grid.ijk_to_ras @ shear))
     write_series(tmp_path, volume)
     assert_same(read(tmp_path), volume)
+    with pytest.raises(InputError, match="sheared axes"):
+        write_volume(tmp_path / "a.nii.gz", volume)
 
 
 def test_positions_rounded_to_a_tenth_of_a_millimetre_are_still_even(tmp_path):

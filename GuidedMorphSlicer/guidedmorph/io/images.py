@@ -12,6 +12,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.io.files import FilePath, readable, split_choice, suffix_among
@@ -119,6 +121,9 @@ def write_volume(path: Path, volume: Volume) -> None:
     if path.suffix == ".nrrd":
         write_nrrd(path, [volume.values], volume.grid)
         return
+    axes = volume.grid.axes_ras
+    if suffix_among(path, (".nii", ".nii.gz")) and abs(axes.T @ axes - np.eye(3)).max() > 1e-3:  # ITK would square them
+        raise InputError("The output has sheared axes, as a tilted gantry gives, which NIfTI loses; write a .nrrd.")
 
     import SimpleITK as sitk
 

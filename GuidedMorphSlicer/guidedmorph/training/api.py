@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from guidedmorph import __version__, extras
 from guidedmorph.errors import InputError
+from guidedmorph.io.dicom import check_outside
 from guidedmorph.io.files import FilePath
 from guidedmorph.io.fingerprints import digest_of
 from guidedmorph.io.manifest import SPLITS, Row, check_columns, read_manifest
@@ -55,6 +56,7 @@ def train(
     """
     extras.require("train")
     rows = read_manifest(manifest, needs=["patient"])
+    check_outside(Path(out), {path for row in rows for path in row.files.values()})
     recipe = read_recipe(purpose or purpose_of(rows), size, settings, with_training(changes, steps=steps, seed=seed))
     return train_task(task_for(recipe), rows, Path(out), device=device, cache=cache, on_progress=on_progress)
 

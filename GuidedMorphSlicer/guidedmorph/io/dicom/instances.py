@@ -32,7 +32,7 @@ Tags = dict[str, Any]
 
 _PER_FRAME, _PIXELS, _FLOAT_PIXELS = 0x52009230, 0x7FE00010, (0x7FE00008, 0x7FE00009)
 _DICOMDIR = "1.2.840.10008.1.3.10"
-_USUAL_HEADER_BYTES = 2**14
+_USUAL_HEADER_BYTES, _MOST_HEADER_BYTES = 2**14, 2**24
 _BINARY = {"US": "H", "UL": "I", "FD": "d"}
 _KEYWORDS = """
     SOPClassUID SOPInstanceUID Modality ImageType PatientID PatientName StudyInstanceUID StudyDate StudyTime
@@ -172,7 +172,7 @@ def _parsed(path: Path, file: BinaryIO, head: bytes) -> Instance:
             dataset, found = _read_until(stream, syntax, _PER_FRAME, list(_wanted()))
     if found is None:
         file.seek(start)
-        stream = _inflated(file) if syntax == DEFLATED else file
+        stream = _inflated(file, _MOST_HEADER_BYTES) if syntax == DEFLATED else file
         dataset, found = _read_until(stream, syntax, _PER_FRAME, list(_wanted()))
     if found and found[0] == _PER_FRAME:
         return Instance(path, _flat(dataset), syntax, start, groups_at=stream.tell())
@@ -220,8 +220,8 @@ def _pixel_place(stream: BinaryIO, found: Found | None) -> dict[str, Any]:
     return {"pixels_at": stream.tell() + (12 if form else 8), "pixel_bytes": length, "is_float": tag != _PIXELS}
 
 
-def _inflated(file: BinaryIO) -> BinaryIO:
-    return BytesIO(zlib.decompressobj(-zlib.MAX_WBITS).decompress(file.read(MAX_INFLATED_BYTES), MAX_INFLATED_BYTES))
+def _inflated(file: BinaryIO, most_bytes: int = MAX_INFLATED_BYTES) -> BinaryIO:
+    return BytesIO(zlib.decompressobj(-zlib.MAX_WBITS).decompress(file.read(most_bytes), most_bytes))
 
 
 def _flat(dataset: Dataset) -> Tags:

@@ -13,9 +13,19 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
 from guidedmorph.io.dicom.decoding import DECODED, LAYOUT, decoded
 from guidedmorph.io.dicom.frames import Frame
-from guidedmorph.io.dicom.instances import BIG_ENDIAN, DEFLATED, UNDEFINED_LENGTH, DamagedError, Instance, parsing
+from guidedmorph.io.dicom.instances import (
+    BIG_ENDIAN,
+    DEFLATED,
+    MAX_INFLATED_BYTES,
+    UNDEFINED_LENGTH,
+    DamagedError,
+    Instance,
+    parsing,
+)
 
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)
+
+_ITEM, _END_OF_ITEMS = b"\xfe\xff\x00\xe0", b"\xfe\xff\xdd\xe0"
 
 
 def is_colour(instance: Instance) -> bool:
@@ -82,24 +92,19 @@ def stored_planes(frames: Sequence[Frame]) -> Iterator[Array]:
         alike = list(run)
         instance = alike[0].instance
         if instance.pixel_bytes == UNDEFINED_LENGTH:
-            planes = decoded(encoded(alike), instance)
+            planes = decoded(list(encoded(alike)), instance)
         else:
-            planes = (_unpacked(data, frame) for data, frame in zip(_encoded(alike), alike, strict=True))
+            planes = (_unpacked(data, frame) for data, frame in zip(encoded(alike), alike, strict=True))
         for plane in planes:
             yield _stored_bits(plane, instance)
 
 
-def encoded(frames: Sequence[Frame]) -> list[bytes]:
+def encoded(frames: Sequence[Frame]) -> Iterator[bytes]:
     """Each frame's bytes in its file."""
-    return list(_encoded(frames))
-
-
-def _encoded(frames: Sequence[Frame]) -> Iterator[bytes]:
     for instance, run in groupby(frames, lambda frame: frame.instance):
         with instance.opened() as stream:
             if instance.pixel_bytes == UNDEFINED_LENGTH:
-                compressed = _compressed_frames(stream, instance)
-                yield from (compressed[frame.index] for frame in run)
+                yield from _compressed_frames(stream, instance, [frame.index for frame in run])
                 continue
             bits = _frame_bits(instance)
             for frame in run:
@@ -110,22 +115,30 @@ def _encoded(frames: Sequence[Frame]) -> Iterator[bytes]:
                 yield data
 
 
-def _compressed_frames(stream: BinaryIO, instance: Instance) -> list[bytes]:
+def _compressed_frames(stream: BinaryIO, instance: Instance, indices: list[int]) -> Iterator[bytes]:
+    """Most files have one fragment for each frame, and then only the wanted ones are read."""
     from pydicom import encaps
 
-    stream.seek(instance.pixels_at or 0)
-    data, end = stream.read(), 0
-    while data[end : end + 4] == b"\xfe\xff\x00\xe0":
-        end += 8 + int.from_bytes(data[end + 4 : end + 8], "little")
-    if data[end : end + 4] != b"\xfe\xff\xdd\xe0":  # some decoders make a picture of half a stream
+    def read(start: int, length: int) -> bytes:
+        stream.seek(start)
+        return stream.read(length)
+
+    first = at = instance.pixels_at or 0
+    fragments = []  # after the table of offsets, which comes first
+    while (header := read(at, 8))[:4] == _ITEM:
+        fragments.append((at + 8, int.from_bytes(header[4:], "little")))
+        at = sum(fragments[-1])
+    if header[:4] != _END_OF_ITEMS:  # some decoders make a picture of half a stream
         raise DamagedError
+    if len(fragments) == instance.frame_count + 1:
+        return (read(*fragments[index + 1]) for index in indices)
     if hasattr(encaps, "generate_frames"):
-        frames = list(encaps.generate_frames(data[:end], number_of_frames=instance.frame_count))
+        frames = list(encaps.generate_frames(read(first, at - first), number_of_frames=instance.frame_count))
     else:  # pydicom 2
-        frames = list(encaps.generate_pixel_data_frame(data[:end], instance.frame_count))
+        frames = list(encaps.generate_pixel_data_frame(read(first, at - first), instance.frame_count))
     if len(frames) != instance.frame_count:
         raise DamagedError
-    return frames
+    return (frames[index] for index in indices)
 
 
 def _frame_bits(instance: Instance) -> int:
@@ -186,6 +199,11 @@ def check_decodable(instance: Instance, what: str) -> None:
     is_deep_colour = instance.tags.get("SamplesPerPixel", 1) > 1 and bits > 8 and instance.syntax in DECODED
     if is_deep_colour or (instance.syntax == BIG_ENDIAN and bits != 16):  # ITK misreads one, and writers the other
         raise InputError(f"The {what} stores its pixels in a rare form; export it uncompressed and little-endian.")
+    if instance.syntax == DEFLATED and (instance.pixels_at or 0) + instance.pixel_bytes > MAX_INFLATED_BYTES:
+        raise InputError(
+            f"The {what} is deflated, and over the limit of {MAX_INFLATED_BYTES // 10**6} MB for that; "
+            "export it uncompressed."
+        )
     if "ModalityLUTType" in instance.tags:
         raise InputError(
             f"The {what} maps its values through a table, which is not applied; save it from Slicer as NRRD."

@@ -162,7 +162,7 @@ def check_outside(path: Path, sources: Iterable[FilePath]) -> None:
     for source in filter(is_dicom, sources):
         given = split_choice(source)[0].absolute()
         instance = None if given.is_dir() else read_instance(given)
-        if instance and (instance.is_directory or is_slice(instance)):
+        if instance and (instance.is_directory or (is_slice(instance) and is_volume(source))):
             given = given.parent
         if given.is_dir() and is_among(path, [given]):
             raise InputError("The output would lie inside the folder of a DICOM input; choose a place outside it.")

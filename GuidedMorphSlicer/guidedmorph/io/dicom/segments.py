@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -72,10 +73,7 @@ def described_segments(frames: Sequence[Frame], what: str) -> list[Segment]:
     with parsing():
         if len(dataset.SegmentSequence) > MAX_LABELS:
             raise InputError(f"The {what} holds over {MAX_LABELS} segments; save only those that you need.")
-        segments = [
-            Segment(0, int(item.SegmentNumber), str(item.get("SegmentLabel") or "") or None, _colour(item))
-            for item in dataset.SegmentSequence
-        ]
+        segments = [_segment(item) for item in dataset.SegmentSequence]
         background = dataset.get("PixelPaddingValue", 0) if dataset.SegmentationType == "LABELMAP" else None
     if len({segment.value for segment in segments}) < len(segments):
         raise DamagedError
@@ -112,6 +110,33 @@ def read_segmentation(frames: Sequence[Frame], what: str, scan: Grid | None) -> 
                 layers[layer_of[number]][k][mask] = values[number]
     segments = (replace(each, layer=layer_of[each.value], value=values[each.value]) for each in described)
     return Segmentation(tuple(Volume(layer, grid) for layer in layers), tuple(segments))
+
+
+def _segment(item: Dataset) -> Segment:
+    name = str(item.get("SegmentLabel") or "") or None
+    return Segment(0, int(item.SegmentNumber), name, _colour(item), terminology=_terminology(item))
+
+
+def _terminology(item: Dataset) -> str | None:
+    """As Slicer keeps it: a context, the category, type and modifier, a context, and the region and its modifier."""
+
+    def code(holder: Dataset | None, keyword: str) -> tuple[Dataset | None, str]:
+        found = next(iter(holder.get(keyword) or ()), None) if holder else None
+        parts = ("CodingSchemeDesignator", "CodeValue", "CodeMeaning")
+        return found, "^".join(re.sub(r"[~^|]", " ", str(found.get(part) or "")) if found else "" for part in parts)
+
+    kind, kind_text = code(item, "SegmentedPropertyTypeCodeSequence")
+    region, region_text = code(item, "AnatomicRegionSequence")
+    entry = (
+        "Segmentation category and type - DICOM master list",
+        code(item, "SegmentedPropertyCategoryCodeSequence")[1],
+        kind_text,
+        code(kind, "SegmentedPropertyTypeModifierCodeSequence")[1],
+        "Anatomic codes - DICOM master list",
+        region_text,
+        code(region, "AnatomicRegionModifierSequence")[1],
+    )
+    return "~".join(entry) if kind else None
 
 
 def _colour(item: Dataset) -> tuple[float, ...] | None:

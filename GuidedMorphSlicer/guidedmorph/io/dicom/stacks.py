@@ -116,9 +116,10 @@ def _kind(frame: Frame) -> Hashable:
 
 def _without_copies(frames: Sequence[Frame]) -> list[Frame]:
     """A copy has its original's place, number and pixels. UIDs prove nothing: anonymisers renew and repeat them."""
-    kept = []
-    for alike in grouped(frames, _circumstances):
-        kept += alike if len(alike) == 1 else [same[0] for same in grouped(alike, lambda f: hash(encoded([f])[0]))]
+    suspects = {frame for alike in grouped(frames, _circumstances) if len(alike) > 1 for frame in alike}
+    compared = [frame for frame in frames if frame in suspects]  # file by file
+    digests = dict(zip(compared, map(hash, encoded(compared)), strict=True))
+    kept = [same[0] for same in grouped(frames, lambda f: (_circumstances(f), digests[f]) if f in suspects else f)]
     return sorted(kept, key=lambda frame: (frame.tags.get("InstanceNumber", 0), frame.index))
 
 

@@ -10,6 +10,7 @@ from typing import Any
 from guidedmorph import extras, inputs
 from guidedmorph.choosing_models import ModelSource
 from guidedmorph.errors import InputError
+from guidedmorph.io.dicom import check_outside
 from guidedmorph.io.files import FilePath, replacing
 from guidedmorph.io.manifest import Row, check_columns, read_manifest
 from guidedmorph.io.model_file import checked, read_model
@@ -55,6 +56,7 @@ def evaluate(
     if "mammography" in set(purposes) - {each.purpose for each in models.values()}:
         models["default"] = read_model(SHIPPED_MODEL)  # it too has patients that it must not be scored on
     if out is not None:
+        check_outside(Path(out), {path for row in rows for path in row.files.values()})
         check_folder(Path(out), [manifest, *(each for each in sources if isinstance(each, str | os.PathLike))])
     unseen = [row for row, is_seen in zip(rows, seen_rows(models.values(), rows), strict=True) if not is_seen]
     if not unseen:
