@@ -177,6 +177,22 @@ def test_every_combination_of_outputs_works(a_tiny_scan, the_solver_finds, warp,
     assert (result.warped is not None, len(result.labels), "tre_mm" in result.report) == (warp, labels, points)
 
 
+def test_the_chosen_outputs_replace_the_earlier_ones(a_tiny_scan, the_solver_finds, tmp_path):
+    the_solver_finds(np.eye(4))
+    labels = Volume(a_tiny_scan.values > 0.5, a_tiny_scan.grid)
+    for outputs, expected in (
+        ("Transforms, labels", {"transform.h5", "transform-inverse.h5", "warped-labels-1.nrrd"}),
+        (["displacement", "warped"], {"displacement.nrrd", "warped.nrrd"}),
+        ([], set()),
+    ):
+        result = guidedmorph.register(
+            a_tiny_scan, a_tiny_scan, labels=labels, fixed_labels=labels, outputs=outputs, out=tmp_path
+        )
+        assert set(os.listdir(tmp_path)) == {"report.json", "result.npz", *expected}
+        assert result.report["labels"][0]["after"]["dice"] == 1
+    assert guidedmorph.load(tmp_path).warped is None
+
+
 def test_labels_that_were_corrected_in_place_are_never_lost(a_tiny_scan, the_solver_finds, tmp_path):
     the_solver_finds(np.eye(4))
     labels = Volume(a_tiny_scan.values > 0.5, a_tiny_scan.grid)

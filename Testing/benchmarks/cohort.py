@@ -81,7 +81,10 @@ def dry_run(options, home):
         folder.mkdir()
         for scan in cases.Case("", source).scans:
             os.link(scan, folder / scan.name)
-    print(f"Dry run of {len(folders)} rows: {timed(manifest_of(folders, home), home / 'out', '--dry-run'):.1f} s")
+    manifest, began = manifest_of(folders, home), time.perf_counter()
+    printed = batches.start(manifest, home / "out", "--dry-run").communicate()[0]  # the disk may well be too small
+    assert f"{len(folders)} to run" in printed, printed
+    print(f"Dry run of {len(folders)} rows: {time.perf_counter() - began:.1f} s")
 
 
 def kills(options, home):

@@ -5,9 +5,10 @@ import os
 import shutil
 import signal
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from types import SimpleNamespace
 
+import numpy as np
 import psutil
 import pytest
 import SimpleITK as sitk
@@ -26,6 +27,10 @@ from Testing.dicom_in.phantoms import as_stored, write_series
 import guidedmorph
 from guidedmorph import InputError
 from guidedmorph.carrying import write_item
+from guidedmorph.cohort import store
+from guidedmorph.cohort.engines import Engines
+from guidedmorph.cohort.types import Order
+from guidedmorph.geometry.volume import Volume
 from guidedmorph.prostate_phantom import prostate_pair
 from guidedmorph.registration.device import one_thread
 
@@ -53,11 +58,13 @@ def plain(its_files, tmp_path_factory):
     return SimpleNamespace(manifest=manifest, out=home / "out", contents=contents(home / "out"))
 
 
-def test_each_row_is_what_register_gives_and_a_bad_one_costs_only_itself(its_files, a_command, tmp_path):
+def test_each_row_is_what_register_gives_and_a_bad_one_costs_only_itself(a_small_pair, its_files, a_command, tmp_path):
     scans = {"fixed": its_files.fixed, "moving": its_files.moving}
     checks = {"fixed_points": its_files.fixed_points, "moving_points": its_files.moving_points}
     checks |= {"labels": its_files.moving_dense, "fixed_labels": its_files.fixed_dense}
     (tmp_path / "Doe.nrrd").write_bytes(its_files.moving.read_bytes()[:5000])
+    noise = np.random.default_rng(0).random(a_small_pair.moving.grid.shape, np.float32)
+    write_item(tmp_path / "noise.nrrd", Volume(noise, a_small_pair.moving.grid))
     quick = {"stop_after": "Rigid", "outputs": "none"}
     rows = [
         {"id": "007", **scans, **checks},
@@ -67,6 +74,7 @@ def test_each_row_is_what_register_gives_and_a_bad_one_costs_only_itself(its_fil
         {"id": "missing", **scans, "moving": "Doe/none.nrrd"},
         {"id": "cut", **scans, "moving": "Doe.nrrd"},
         {"id": "preset", **scans, "preset": "knee"},
+        {"id": "noise", **scans, **quick, "moving": "noise.nrrd"},
     ]
     out = tmp_path / "out"
     done = a_command("batch", write_manifest(tmp_path / "pairs.csv", rows), "--out", out, "--device", "cpu")
@@ -74,16 +82,17 @@ def test_each_row_is_what_register_gives_and_a_bad_one_costs_only_itself(its_fil
     assert "Doe" not in done.printed + "".join(done.notes) and any("left" in line for line in done.notes)
     assert "Row 6: The moving image does not exist; check its path." in done.notes
 
-    table = table_in(out)
+    *table, failed = table_in(out)
+    assert (failed["status"], failed["verdict"], failed["error"]) == ("failed", "failed", "") and failed["reasons"]
     assert [row["id"] for row in table] == ["007", "'=Doe+1", "Results.csv", "../Doe", "missing", "cut", "preset"]
     assert [row["status"] for row in table] == ["done"] * 3 + ["error"] * 4
     for row, cause in zip(table[3:], ("name a folder", "not exist", "truncated", "cannot be 'knee'"), strict=True):
         assert cause in row["error"]
-    assert set(os.listdir(tmp_path)) == {"Doe.nrrd", "pairs.csv", "out"}
-    assert set(os.listdir(out)) == {"007", "=Doe+1", "%52esults.csv", "results.csv", "cohort.html", ".batch"}
+    assert set(os.listdir(tmp_path)) == {"Doe.nrrd", "noise.nrrd", "pairs.csv", "out"}
+    assert set(os.listdir(out)) == {"007", "noise", "=Doe+1", "%52esults.csv", "results.csv", "cohort.html", ".batch"}
     assert set(os.listdir(out / "=Doe+1")) == {"report.json", "result.npz", "report.html"}
     assert set(os.listdir(out / "%52esults.csv")) == {"report.json", "result.npz"}
-    assert (out / "cohort.html").read_text("utf-8").count("data:image/jpeg") == 3
+    assert (out / "cohort.html").read_text("utf-8").count("data:image/jpeg") == 4
 
     with one_thread():
         report = guidedmorph.register(**scans, **checks, device="cpu", out=tmp_path / "alone").report
@@ -229,6 +238,14 @@ def test_terminating_a_batch_brings_its_table_up_to_date(plain, tmp_path):
     assert status == 130 and printed.endswith("Interrupted.\n") and not is_alive(engine)
     assert {row["status"] for row in table_in(tmp_path)} == {"done", "pending"}
     assert not list(tmp_path.glob("*/.guidedmorph-*"))
+
+
+def test_a_worker_of_another_batch_or_release_writes_nothing(its_files, tmp_path):
+    order, engines = Order(2, {"fixed": its_files.fixed, "moving": its_files.moving}, tmp_path / "1", ""), Engines()
+    with closing(engines), store.claimed(tmp_path) as token:
+        assert "output folder" in engines.run(order, "an earlier token", guidedmorph.__version__).error
+        assert "install the same" in engines.run(order, token, "0.0.1").error
+    assert os.listdir(tmp_path) == [store.STATE]
 
 
 @pytest.fixture

@@ -122,6 +122,7 @@ def local_cluster(workers: int, token: str, scratch: Path) -> Iterator[Cluster]:
 def existing_cluster(scheduler: FilePath, token: str) -> Iterator[Cluster]:
     """`scheduler` is an address, or the file that `dask scheduler --scheduler-file` writes."""
     from distributed import Client
+    from distributed.utils import silence_logging_cmgr
 
     where = os.fspath(scheduler)
     is_file = os.path.isfile(where) or where.lower().endswith(".json")
@@ -133,11 +134,12 @@ def existing_cluster(scheduler: FilePath, token: str) -> Iterator[Cluster]:
         raise InputError(
             "No Dask scheduler answers there; check its address, such as tcp://node:8786, or its scheduler file."
         ) from None
-    try:
-        yield Cluster(client, token)
-    finally:
-        with suppress(OSError):
-            client.close()
+    with silence_logging_cmgr(logging.CRITICAL):  # a lost scheduler is one sentence, without Dask's tracebacks
+        try:
+            yield Cluster(client, token)
+        finally:
+            with suppress(OSError):
+                client.close()
 
 
 def _answer(future: Future[Answer]) -> Answer:

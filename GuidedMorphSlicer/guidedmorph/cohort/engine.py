@@ -35,10 +35,11 @@ def serve(slot: int) -> NoReturn:
     requests: queue.Queue[tuple[Order, str, str]] = queue.Queue()
     threading.Thread(target=_listen, args=(requests,), daemon=True).start()
     gc.set_threshold(500_000)  # as in the command line; each row is followed by a collection
-    broken = _load_solver()
+    unloaded = _load_solver()
     with suppress(queue.Empty):
         while True:
             order, token, version = requests.get(timeout=_IDLE_SECONDS)
+            broken = unloaded
             if version != __version__:
                 broken = f"A worker has release {__version__} and the batch {version}; install the same for both."
             if not store.is_claimed_by(order.out.parent, token):

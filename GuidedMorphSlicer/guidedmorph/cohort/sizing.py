@@ -13,7 +13,7 @@ from guidedmorph.errors import InputError
 from guidedmorph.io.fingerprints import files_behind
 
 _ENGINE_BYTES = 700_000_000
-_BYTES_PER_VOXEL = 30  # of both scans together
+_BYTES_PER_VOXEL = 20  # of both scans together
 _MODEL_FACTOR = 4
 _JUDGED_ROWS, _SAMPLED_ROWS = 4, 200
 
