@@ -29,8 +29,8 @@ class Preset:
         return self.finds_breast and not self.is_one_sitting
 
 
-_STAGE1 = (Level(8, 24, 10, 2.0), Level(5, 16, 10, 2.0), Level(3.2, 11, 7, 1.5))
-_STAGE2 = (Level(2.1, 8.5, 4, 1.2), Level(1.3, 7, 3, 1.2))
+_STAGE1 = (Level(8, 24, 10, 2.0), Level(5, 16, 8, 2.0), Level(3.2, 11, 5, 1.5))
+_STAGE2 = (Level(2.1, 8.5, 3, 1.2), Level(1.3, 7, 3, 1.2))
 
 PRESETS = {
     "breast-visits": Preset(True, bending_mm2=11, volume_stiffness_mm=0.2, stage1=_STAGE1, stage2=_STAGE2),

@@ -7,7 +7,7 @@ from scipy import ndimage
 from Testing.geometry.awkward import bent, itk_transform, itk_warped, oblique_grid
 
 from guidedmorph.geometry.lookup import warp_nearest
-from guidedmorph.geometry.sampling import displacement_lps, ras_to_sampler, sample, unmoved, warp_volume
+from guidedmorph.geometry.sampling import displacement_lps, ras_to_sampler, sample, sample_roughly, unmoved, warp_volume
 from guidedmorph.geometry.space import apply_matrix
 from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
@@ -79,3 +79,13 @@ def test_sampling_equals_scipys_however_the_points_are_shared_out(rng, threads, 
     where = torch.from_numpy(apply_matrix(ras_to_sampler(grid), grid.to_ras(ijk))).float()
     expected = [ndimage.map_coordinates(channel, ijk.T[::-1], order=1, mode="nearest") for channel in values]
     assert_allclose(sample(torch.from_numpy(values), where), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(1, 5, 6), (2, 2, 2), (7, 1, 4), (9, 14, 11), (128, 500, 3)])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_rough_sampling_is_within_a_hundredth_of_a_voxel_and_never_mixes_slices(shape, threads, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    where = torch.from_numpy(np.random.default_rng(0).uniform(-1.3, 1.3, (7, 1001, 3)).astype(np.float32))
+    for axis, ramp in enumerate(np.indices(shape, np.float32)):
+        exact = np.clip(((where[..., 2 - axis].numpy() + 1) * shape[axis] - 1) / 2, 0, shape[axis] - 1)
+        assert_allclose(sample_roughly(torch.from_numpy(ramp), where), exact, atol=0.01)

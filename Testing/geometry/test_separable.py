@@ -41,7 +41,7 @@ def test_linear_resampling_equals_itks(rng, finer):
     fine = oblique_grid(rng)
     source, target = (fine.coarsened(3.3), fine) if finer else (fine, fine.coarsened(3.3))
     values = rng.random(source.shape, np.float32)
-    found = separable.along(torch.from_numpy(values), separable.linear(source, target, CPU))
+    found = separable.Separable(separable.linear(source, target), CPU)(torch.from_numpy(values))
     assert_allclose(found, itk_warped(values, source, unmoved(target)), atol=1e-5)
 
 
@@ -57,7 +57,7 @@ def test_a_spline_on_a_grid_equals_scipys(rng):
 def test_transposed_matrices_are_the_adjoint(rng):
     grid = oblique_grid(rng)
     coarse = grid.coarsened(4)
-    matrices = separable.linear(grid, coarse, CPU)
+    matrices = [separable.tensor(matrix, CPU) for matrix in separable.linear(grid, coarse)]
     a, b = (separable.tensor(rng.normal(size=shape), CPU) for shape in (grid.shape, coarse.shape))
     there, back = separable.along(a, matrices), separable.along(b, separable.transposed(matrices))
     assert_allclose((there * b).sum(), (a * back).sum(), atol=1e-4)
@@ -77,3 +77,21 @@ def test_depth_equals_scipys_distance_transform_of_each_label(rng, size):
     labels = np.digitize(ndimage.gaussian_filter(rng.normal(size=grid.shape), 3), (-0.01, 0.01))
     expected = sum(ndimage.distance_transform_edt(labels == value, grid.spacing_mm[::-1]) for value in range(3))
     assert_allclose(depth_mm(torch.from_numpy(labels), grid, 5), np.minimum(expected, 5), atol=1e-5)
+
+
+def test_skipping_a_band_s_zeros_changes_nothing():
+    rng = np.random.default_rng(0)
+    values = rng.random((61, 70, 83), np.float32)
+    matrices = [
+        np.triu(np.tril(rng.random((rows, n)), 4), -3) for rows, n in zip((45, 90, 19), values.shape, strict=True)
+    ]
+    found = separable.Separable(matrices, CPU)(torch.from_numpy(values))
+    assert_allclose(found, np.einsum("ak,bj,ci,kji->abc", *matrices, values, optimize=True), rtol=1e-5)
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_a_slope_is_numpy_s_gradient(axis):
+    values = np.random.default_rng(0).random((2, 5, 4), np.float32)
+    assert_allclose(
+        separable.slope(torch.from_numpy(values), axis, 0.7), np.gradient(values, 0.7, axis=axis), atol=1e-6
+    )

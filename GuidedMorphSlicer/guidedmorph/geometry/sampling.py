@@ -16,7 +16,8 @@ from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
 
 CPU = torch.device("cpu")
-_CPU_SLAB_VOXELS, _GPU_SLAB_VOXELS = 2**19, 2**24
+_CPU_SLAB_VOXELS, _GPU_SLAB_VOXELS = 2**17, 2**24
+_MOST_ROWS = 2**17  # float32 places a point among this many to a hundredth of a row
 
 
 def ras_to_sampler(grid: Grid) -> Array:
@@ -37,9 +38,42 @@ def sample(values: Tensor, where: Tensor, mode: str = "bilinear") -> Tensor:
     return found.transpose(0, 1).reshape(len(values), -1)[:, :count].reshape(len(values), *where.shape[:-1])
 
 
+def sample_roughly(values: Tensor, where: Tensor) -> Tensor:
+    """Interpolate (K, J, I) as `sample` does, but to about a hundredth of a voxel, and four times as fast on a CPU.
+
+    There only the 2D kernel is vectorised. So the slices are read as one tall picture, with the next as a channel.
+    """
+    depth, height, width = values.shape
+    if values.device.type != "cpu" or depth < 2 or height < 2 or depth * height > _MOST_ROWS:
+        return sample(values[None], where)[0]
+    i, j, k = where.reshape(-1, 3).unbind(-1)
+    count, rows = len(i), (depth - 1) * height
+    parts = max(1, min(torch.get_num_threads(), count // 2048))
+    flat = where.new_empty(2, -(count // -parts) * parts)
+    flat[:, count:] = 0
+    k = k.mul(depth / 2).add_((depth - 1) / 2).clamp_(0, depth - 1)
+    lower = k.floor().clamp_(max=depth - 2)
+    flat[0, :count] = i
+    row = torch.clamp(j, 1 / height - 1, 1 - 1 / height, out=flat[1, :count])
+    row.add_(lower, alpha=2).add_(2 - depth).mul_(1 / (depth - 1))
+    picture = values.contiguous().as_strided((parts, 2, rows, width), (0, height * width, width, 1))
+    found = grid_sample(picture, flat.T.view(parts, 1, -1, 2), padding_mode="border", align_corners=False)
+    below, above = (plane.reshape(-1)[:count] for plane in found.unbind(1))
+    return torch.lerp(below, above, k.sub_(lower)).view(where.shape[:-1])
+
+
 def inside(where: Tensor) -> Tensor:
+    return _reach(where) <= 1
+
+
+def inside_share(where: Tensor) -> Tensor:
+    """`inside` as ones and zeros, which are quicker to multiply by than booleans."""
+    return _reach(where).le_(1)
+
+
+def _reach(where: Tensor) -> Tensor:
     i, j, k = where.abs().unbind(-1)
-    return torch.maximum(torch.maximum(i, j), k) <= 1
+    return torch.maximum(i, j).clamp_(min=k)
 
 
 def slabs(grid: Grid, device: torch.device) -> Iterator[slice]:
@@ -52,14 +86,16 @@ def slabs(grid: Grid, device: torch.device) -> Iterator[slice]:
 def mapped_voxels(transform: Transform, then: Array, device: torch.device) -> Iterator[tuple[slice, Tensor]]:
     """Slab by slab, where each voxel of the transform's grid goes, passed through the 4x4 matrix `then`."""
     matrix = then @ transform.affine_ras
-    return _evaluated(transform, matrix[:3, :3], matrix @ transform.grid.ijk_to_ras, device)
+    return expanded(*_spline(transform, matrix[:3, :3], matrix @ transform.grid.ijk_to_ras, device), transform.grid)
 
 
 def displacement_slabs_lps(transform: Transform, device: torch.device = CPU) -> Iterator[Array]:
     """The whole transform as ITK's displacement field on its grid: float32 (k, J, I, 3) in LPS millimetres."""
     ramp = RAS_LPS @ (transform.affine_ras - np.eye(4)) @ transform.grid.ijk_to_ras
-    for _, part in _evaluated(transform, (RAS_LPS @ transform.affine_ras)[:3, :3], ramp, device):
-        yield part.cpu().numpy()
+    vectors, (k, j, i) = _spline(transform, (RAS_LPS @ transform.affine_ras)[:3, :3], ramp, device)
+    rows = (i @ vectors).flatten(-2)  # unlike in `expanded`, each voxel's components lie together
+    for slab in slabs(transform.grid, device):
+        yield (j @ along_axis(rows, k[slab], 0)).unflatten(-1, (-1, 3)).cpu().numpy()
 
 
 def displacement_lps(transform: Transform, device: torch.device = CPU) -> Array:
@@ -69,8 +105,8 @@ def displacement_lps(transform: Transform, device: torch.device = CPU) -> Array:
     return vectors
 
 
-def _evaluated(transform: Transform, mix: Array, ramp: Array, device: torch.device) -> Iterator[tuple[slice, Tensor]]:
-    """mix @ field + ramp @ (i, j, k, 1), as (k, J, I, 3). The ramp rides along as two more knots on each axis."""
+def _spline(transform: Transform, mix: Array, ramp: Array, device: torch.device) -> tuple[Tensor, Matrices]:
+    """mix @ field + ramp @ (i, j, k, 1), as vectors and bases. The ramp rides along as two more knots on each axis."""
     grid, field = transform.grid, transform.field
     bases = [np.stack([np.ones(count), np.arange(count)], axis=1) for count in grid.shape]
     core = np.zeros((2, 2, 2, 3), np.float32)
@@ -79,15 +115,15 @@ def _evaluated(transform: Transform, mix: Array, ramp: Array, device: torch.devi
         bases = [np.hstack([line, spline.basis(table)]) for line, table in zip(bases, offsets, strict=True)]
         core = np.pad(np.tensordot(field.coefficients_mm, mix.astype(np.float32), (0, 1)), [(2, 0)] * 3 + [(0, 0)])
     core[0, 0, 1], core[0, 1, 0], core[1, 0, 0], core[0, 0, 0] = ramp[:3].T
-    return expanded(tensor(core, device), [tensor(matrix, device) for matrix in bases], grid)
+    return tensor(core, device), [tensor(matrix, device) for matrix in bases]
 
 
 def expanded(vectors: Tensor, bases: Matrices, grid: Grid) -> Iterator[tuple[slice, Tensor]]:
     """Slab by slab, the values (k, J, I, 3) on a grid of the vectors (K', J', I', 3) that weight a separable basis."""
     k, j, i = bases
-    rows = (i @ vectors).flatten(-2)
+    rows = vectors.movedim(-1, 0) @ i.T
     for slab in slabs(grid, vectors.device):
-        yield slab, (j @ along_axis(rows, k[slab], 0)).unflatten(-1, (-1, 3))
+        yield slab, (j @ along_axis(rows, k[slab], 0)).movedim(0, -1)  # each component stays in one piece
 
 
 def warp_volume(volume: Volume, transform: Transform, device: torch.device = CPU) -> Volume:

@@ -1,5 +1,6 @@
 """Filters and resampling that act on one axis at a time, as matrix products: far faster than conv3d on a CPU."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,6 +14,9 @@ from guidedmorph.geometry.space import Array
 
 Matrices = Sequence[Tensor]
 """One matrix for each array axis (k, j, i), each of shape (new length, old length)."""
+
+_ROWS_AT_ONCE = 8
+_SMALL_VOXELS = 2**18  # below this, and on a GPU, one product is quicker than several
 
 
 def tensor(values: ArrayLike, device: torch.device) -> Tensor:
@@ -41,14 +45,50 @@ def along_axis(values: Tensor, matrix: Tensor, axis: int) -> Tensor:
     return matrix @ values if axis == 1 else values @ matrix.T
 
 
+class Banded:
+    """A matrix whose zeros are skipped, a few rows at a time."""
+
+    def __init__(self, matrix: Array, rows_at_once: int, device: torch.device) -> None:
+        whole = tensor(matrix, device)
+        self._length = len(matrix)
+        runs = (slice(first, first + rows_at_once) for first in range(0, len(matrix), rows_at_once))
+        self._blocks = [(rows, columns := band(matrix[rows]), whole[rows, columns]) for rows in runs]
+
+    def __call__(self, values: Tensor) -> Tensor:
+        """Acts on the last axis, which comes out first. So nothing is copied, and three in turn restore the order."""
+        lines = values.reshape(-1, values.shape[-1]).T
+        found = values.new_empty(self._length, lines.shape[1])
+        for rows, columns, block in self._blocks:
+            torch.mm(block, lines[columns], out=found[rows])
+        return found.view(-1, *values.shape[:-1])
+
+
+class Separable:
+    """Applies a banded matrix to each array axis (k, j, i). Unlike `along` it carries no gradient."""
+
+    def __init__(self, matrices: Sequence[Array], device: torch.device) -> None:
+        is_small = max(map(math.prod, zip(*(matrix.shape for matrix in matrices), strict=True))) < _SMALL_VOXELS
+        is_whole = is_small or device.type != "cpu"
+        self.k, self.j, self.i = (Banded(m, len(m) if is_whole else _ROWS_AT_ONCE, device) for m in matrices)
+
+    def __call__(self, values: Tensor) -> Tensor:
+        return self.k(self.j(self.i(values)))
+
+
+def band(matrix: Array) -> slice:
+    """The columns from the first to the last that holds more than zeros."""
+    is_used = matrix.any(0)
+    return slice(int(is_used.argmax()), len(is_used) - int(is_used[::-1].argmax()))
+
+
 def transposed(matrices: Matrices) -> Matrices:
     return [matrix.T for matrix in matrices]
 
 
-def linear(source: Grid, target: Grid, device: torch.device) -> Matrices:
-    """Interpolate on to a parallel grid, repeating the edge."""
+def linear(source: Grid, target: Grid) -> list[Array]:
+    """The matrices that interpolate on to a parallel grid, repeating the edge."""
     return [
-        tensor(np.maximum(0, 1 - np.abs(np.clip(at, 0, count - 1)[:, None] - np.arange(count))), device)
+        np.maximum(0, 1 - np.abs(np.clip(at, 0, count - 1)[:, None] - np.arange(count)))
         for at, count in zip(target.indices_in(source), source.shape, strict=True)
     ]
 
@@ -56,6 +96,16 @@ def linear(source: Grid, target: Grid, device: torch.device) -> Matrices:
 def cubic(knots: Grid, target: Grid, device: torch.device) -> Matrices:
     """Evaluate B-spline coefficients on a parallel grid."""
     return [tensor(spline.basis(offsets), device) for offsets in spline.offsets_from(knots, target)]
+
+
+def slope(values: Tensor, axis: int, step_mm: float) -> Tensor:
+    """As `torch.gradient` along an axis of (K, J, I), without its copies. Quicker than `slopes` on a long axis."""
+    found = torch.empty_like(values)
+    lines, out = values.movedim(axis, 0), found.movedim(axis, 0)
+    torch.sub(lines[2:], lines[:-2], out=out[1:-1])
+    torch.sub(lines[1], lines[0], out=out[0]).mul_(2)
+    torch.sub(lines[-1], lines[-2], out=out[-1]).mul_(2)
+    return found.mul_(0.5 / step_mm)
 
 
 def slopes(grid: Grid, device: torch.device) -> Matrices:

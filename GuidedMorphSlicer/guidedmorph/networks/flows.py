@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import grid_sample
 
 from guidedmorph.geometry.grid import Grid
-from guidedmorph.geometry.separable import Matrices, along, linear
+from guidedmorph.geometry.separable import Matrices, along, linear, tensor
 
 
 def box(shape: Sequence[int], within: Sequence[int] | None = None) -> Grid:
@@ -29,7 +29,8 @@ def resized(values: Tensor, shape: Sequence[int]) -> Tensor:
     """Linearly. With its gradient it is several times quicker than `interpolate`."""
     if tuple(shape) == values.shape[-3:]:
         return values
-    return filtered(values, linear(box(values.shape[-3:], shape), box(shape), values.device))
+    matrices = linear(box(values.shape[-3:], shape), box(shape))
+    return filtered(values, [tensor(matrix, values.device) for matrix in matrices])
 
 
 def warped(values: Tensor, flow: Tensor, image_shape: Sequence[int] | None = None) -> Tensor:

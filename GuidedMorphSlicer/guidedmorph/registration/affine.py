@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from guidedmorph.geometry.sampling import ras_to_sampler
-from guidedmorph.geometry.separable import Matrices, tensor
+from guidedmorph.geometry.separable import Separable, tensor
 from guidedmorph.geometry.space import Array
 from guidedmorph.registration.similarity import ImageTerm
 
@@ -35,12 +35,15 @@ class AffineFit:
         self._frame_to_ras = np.eye(4)
         self._frame_to_ras[:3] = np.column_stack([grid.axes_ras, grid.centre_ras])
         places_mm = [(np.arange(n) - (n - 1) / 2) * mm for n, mm in zip(grid.shape, grid.spacing_mm[::-1], strict=True)]
-        self._moments: Matrices = [tensor(np.vander(mm, 3, increasing=True).T, device) for mm in places_mm]
-        self._bases: Matrices = [moments[:2].T for moments in self._moments]
+        powers = [np.vander(mm, 3, increasing=True) for mm in places_mm]
+        self._moments = Separable([matrix.T for matrix in powers], device)
+        self._bases = [tensor(matrix[:, :2], device) for matrix in powers]
         self._reach_mm = np.append(grid.extent_mm[::-1] / 2, 1)
 
     def agreement(self, matrix_ras: Array) -> tuple[float, float]:
-        return self._term.agreement(self._places(matrix_ras), self._bases)
+        """The images' correlation, and the share of the weight that the moving one covers."""
+        warped = self._term.at(self._places(matrix_ras), self._bases)
+        return warped.correlation, warped.covered
 
     def refined(self, start_ras: Array, iterations: int, model: Model) -> Array:
         freedom = _FREEDOM[model]

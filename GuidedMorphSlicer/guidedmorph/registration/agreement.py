@@ -44,20 +44,17 @@ class Judge:
         self._term = comparison.correlation(self._voxel_mm, region, whole_moving=True)
         # Any two breasts can be given the same outline, so the tissue well inside it is compared on its own.
         grid, weight = self._fixed.grid, self._term.weight
-        interior = weight * (
-            Blur(grid, grid, 1.5 * self._voxel_mm, weight.device)(
-                (self._fixed.values > comparison.tissue_level).float()
-            )
-            > 0.97
-        )
-        self._interior = self._term.reweighted(interior if interior.sum() > _LEAST_INTERIOR * weight.sum() else weight)
+        is_tissue = (self._fixed.values > comparison.tissue_level).float()
+        self._interior = Blur(grid, grid, 1.5 * self._voxel_mm, weight.device)(is_tissue).gt_(0.97)
+        if not (weight * self._interior).sum() > _LEAST_INTERIOR * weight.sum():
+            self._interior.fill_(1)
 
     def has_same_contrast(self, affine_ras: Array, field: Field) -> bool:
-        return self._interior.agreement(*self._term.reading(affine_ras, field))[0] > _SAME_CONTRAST
+        return self._term.through(affine_ras, field).within(self._interior).correlation > _SAME_CONTRAST
 
     def is_inverted(self, inverted: InvertedContrast, affine_ras: Array, field: Field) -> bool:
         term = inverted.texture(self._voxel_mm, self._region)
-        return term.agreement(*term.reading(affine_ras, field))[0] < _INVERTED_CONTRAST
+        return term.through(affine_ras, field).correlation < _INVERTED_CONTRAST
 
     def inverted_contrast(self, affine_ras: Array, field: Field) -> InvertedContrast | None:
         """For scans that are already aligned."""
@@ -70,36 +67,35 @@ class Judge:
         self, affine_ras: Array, field: Field | None, inverted: InvertedContrast | None, *, finds_changes: bool
     ) -> Agreement:
         term, grid, scale = self._term, self._fixed.grid, self._comparison.scale
-        reading = term.reading(affine_ras, field)
-        after, covered = term.agreement(*reading)
+        aligned = term.through(affine_ras, field)
         # One breast against a scan of both overlaps fully, whichever of the two is the fixed one.
         fixed_mm3 = float(term.weight.sum()) * grid.spacing_mm.prod()
         moving_mm3 = volume_mm3(term.moving.known_share()) / abs(np.linalg.det(affine_ras))
-        overlap = min(1.0, covered * max(1.0, float(fixed_mm3 / max(moving_mm3, 1e-9))))
+        overlap = min(1.0, aligned.covered * max(1.0, float(fixed_mm3 / max(moving_mm3, 1e-9))))
 
-        moving = self._comparison.moving.level(self._voxel_mm)
-        warped, compared = ImageTerm(
-            self._fixed, Image(moving.values, moving.grid, term.moving.known), term.weight
-        ).warped(*reading)
+        compared = aligned.weight
         if inverted:
             texture = inverted.texture(self._voxel_mm, self._region)
-            inside = _INVERTED_GAIN * inverted.with_local_signs(texture, *reading).agreement(*reading)[0]
-            after = inside = min(inside, 1.0)
-            local = _INVERTED_GAIN * texture.local_correlation(*reading, _NEIGHBOURHOOD_MM * scale).abs()
+            unsigned = texture.through(affine_ras, field)
+            signed = inverted.with_local_signs(texture, unsigned).through(affine_ras, field)
+            after = inside = min(_INVERTED_GAIN * signed.correlation, 1.0)
+            local = _INVERTED_GAIN * unsigned.local_correlation(_NEIGHBOURHOOD_MM * scale).abs()
         else:
-            inside = self._interior.agreement(*reading)[0]
-            local = term.local_correlation(*reading, _NEIGHBOURHOOD_MM * scale)
+            after, inside = aligned.correlation, aligned.within(self._interior).correlation
+            local = aligned.local_correlation(_NEIGHBOURHOOD_MM * scale)
         doubt = ramp(local, _SURE, _DOUBTFUL)
-        tissue = self._interior.weight * compared
+        tissue = self._interior * term.weight * compared
         doubtful_share = float((doubt * tissue).sum() / tissue.sum().clamp(min=1e-9))
-        before = term.agreement(*term.reading(np.eye(4)))[0]
+        before = term.through(np.eye(4)).correlation
         match = Match(overlap, before, after, inside, doubtful_share, bool(inverted), self._excluded_share(affine_ras))
         if field is None:
             return Agreement(match, None, None)
         changed = None
         if finds_changes and not inverted:
             slice_mm = max(scan.grid.spacing_mm.max() for scan in (self._comparison.fixed, self._comparison.moving))
-            changed = unmatched(self._fixed, warped, compared, scale, float(slice_mm))
+            moving = self._comparison.moving.level(self._voxel_mm)
+            warped = ImageTerm(self._fixed, Image(moving.values, moving.grid), term.weight).through(affine_ras, field)
+            changed = unmatched(self._fixed, warped.values, compared, scale, float(slice_mm))
             doubt = torch.maximum(doubt, changed)
         return Agreement(
             match, None if changed is None else Volume(changed.cpu().numpy(), grid), self._map(doubt, compared)

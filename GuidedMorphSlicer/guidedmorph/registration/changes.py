@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from guidedmorph.geometry.blur import Blur
-from guidedmorph.geometry.separable import along_axis, slopes
+from guidedmorph.geometry.separable import slope
 from guidedmorph.registration.protection import brightest
 from guidedmorph.registration.scan import Image
 
@@ -30,8 +30,8 @@ def unmatched(fixed: Image, warped: Tensor, weight: Tensor, scale: float, slice_
         a, b = fixed.values / root, warped * root
         high, low = torch.maximum(a, b), torch.minimum(a, b)
         found = (high - low > _LEAST_CHANGE * brightest(high[is_compared])) & (high > _LEAST_RATIO * low)
-    matrices = slopes(grid, device)
-    steepness = sum((along_axis(low, matrices[axis], axis) ** 2 for axis in range(3)), torch.zeros_like(low)).sqrt_()
+    k, j, i = (slope(low, axis, step_mm).square_() for axis, step_mm in enumerate(grid.spacing_mm[::-1]))
+    steepness = k.add_(j).add_(i).sqrt_()
     found &= is_compared & (high - low > 2 * max(_SLACK_MM * scale, slice_mm / 2) * steepness)
     # A strand one voxel thick is a vessel that filled differently.
     bulk = Blur(grid, grid, 1.6 * fixed.blur_mm, device)

@@ -10,12 +10,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from guidedmorph.geometry.separable import Matrices
 from guidedmorph.registration.breast import air_level, behind_skin
 from guidedmorph.registration.comparison import Comparison
 from guidedmorph.registration.region import Region, ramp
 from guidedmorph.registration.scan import Image, Scan
-from guidedmorph.registration.similarity import ImageTerm
+from guidedmorph.registration.similarity import ImageTerm, Warped
 
 FINEST_MM = 2.1
 _SIGNED_BELOW_MM = 4.0
@@ -23,6 +22,7 @@ _SKIN_MM, _DETAIL_MM, _SIGN_MM = 2.5, 3.0, 10.0
 _LEAST_TISSUE = 0.08  # of the scan's range, above the air
 _CLEAR_CORRELATION = 0.3
 _OUTLINE_CONTRAST = 4.0
+_OUTLINE_MM = 4.5  # an outline has no finer detail to be trusted
 _COARSE_OUTLINE_WEIGHT, _FINE_OUTLINE_WEIGHT = 0.07, 0.015  # thresholds put an outline a millimetre off
 
 
@@ -39,10 +39,11 @@ class InvertedContrast:
         self._fixed, self._moving = self._features(comparison.fixed), self._features(comparison.moving)
 
     def outlines(self, voxel_mm: float, region: Region) -> ImageTerm:
-        term = self._comparison.term(*self._levels(self._fixed.outline, self._moving.outline, voxel_mm, region), region)
-        return term.reweighted(
-            term.weight * (_FINE_OUTLINE_WEIGHT if self.is_signed(voxel_mm) else _COARSE_OUTLINE_WEIGHT)
-        )
+        coarse_mm = max(voxel_mm, _OUTLINE_MM * self._comparison.scale)
+        levels = self._levels(self._fixed.outline, self._moving.outline, coarse_mm, region)
+        term = self._comparison.term(*levels, region)
+        weight = _FINE_OUTLINE_WEIGHT if self.is_signed(voxel_mm) else _COARSE_OUTLINE_WEIGHT
+        return term.reweighted(term.weight * (weight * coarse_mm / voxel_mm))  # a wider edge pulls less
 
     def is_signed(self, voxel_mm: float) -> bool:
         return voxel_mm < max(_SIGNED_BELOW_MM * self._comparison.scale, 1.01 * self._comparison.finest_mm)
@@ -59,8 +60,8 @@ class InvertedContrast:
             textures.append(Image(image.textured(window_mm).values * known, image.grid, known))
         return self._comparison.term(textures[0], textures[1], region)
 
-    def with_local_signs(self, term: ImageTerm, places: Tensor, bases: Matrices) -> ImageTerm:
-        correlation = term.local_correlation(places, bases, _SIGN_MM * self._comparison.scale)
+    def with_local_signs(self, term: ImageTerm, warped: Warped) -> ImageTerm:
+        correlation = warped.local_correlation(_SIGN_MM * self._comparison.scale)
         certainty = (correlation.abs() / _CLEAR_CORRELATION).clamp_(max=1)
         return ImageTerm(
             Image(term.fixed.values * correlation.sign(), term.fixed.grid), term.moving, term.weight * certainty

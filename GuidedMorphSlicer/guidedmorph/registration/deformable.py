@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from guidedmorph.geometry import spline
 from guidedmorph.geometry.grid import Grid
-from guidedmorph.geometry.separable import cubic
+from guidedmorph.geometry.separable import Matrices, Separable, tensor
 from guidedmorph.geometry.space import Array
 from guidedmorph.registration.field import Field
 from guidedmorph.registration.penalties import Lattice, Penalties, Stiffness
@@ -17,22 +18,25 @@ _USUAL_VARIANCE, _LEAST_VARIANCE = 0.17, 0.06  # of the residual, in local contr
 _UNDERESTIMATE = 0.75  # noise inflates the images' Hessian; steps diverge at 0.5
 _DAMPING = 0.003
 _LONGEST_STEP_VOXELS = 1.5
-_INNER_STEPS = 12
+_INNER_STEPS = 8
+_MOMENTUM = 0.4  # lumping the Hessian on to the knots makes fine detail converge slowly
 
 
 class FieldFit:
-    """Improves a field on one lattice, against terms on one grid.
+    """Improves a field on one lattice.
 
     A step changes the field that the earlier stages left, so the stages are always fused into one.
     """
 
-    def __init__(self, knots: Grid, grid: Grid, affine_ras: Array, stiffness: Stiffness, device: torch.device) -> None:
+    def __init__(
+        self, knots: Grid, grids: Sequence[Grid], affine_ras: Array, stiffness: Stiffness, device: torch.device
+    ) -> None:
+        """`grids` are the fixed grids of the terms, in their order."""
         self._affine_ras = affine_ras
         self.lattice = Lattice(knots, stiffness, device)
-        self._bases = cubic(knots, grid, device)
-        shares = grid.spacing_mm[::-1] / knots.spacing_mm[::-1]
-        self._means = [basis.T * float(share) for basis, share in zip(self._bases, shares, strict=True)]
-        self._longest_mm = _LONGEST_STEP_VOXELS * float(grid.spacing_mm.min())
+        self._bases_and_means = [_bases_and_means(knots, grid, device) for grid in grids]
+        self._last_step: Tensor | None = None
+        self._longest_mm = _LONGEST_STEP_VOXELS * float(grids[0].spacing_mm.min())
 
     def stepped(
         self,
@@ -59,12 +63,16 @@ class FieldFit:
             stiffness.diagonal().add_(points_stiffness[..., None])
         usual = evidence.mean() + 1e-9
         stiffness.diagonal().add_(_DAMPING * usual)
-        gain_of_modes = 1 / (usual / 2 + penalties.of_modes())
+        gain_of_modes = 1 / (usual / 4 + penalties.of_modes())
+        gain_of_knots = (evidence + 2 * usual).rsqrt_()  # the modes know nothing of where the images are firm
         step = _conjugate_gradients(
             lambda step: penalties.resisting(step).add_(_times(stiffness, step)),
-            lambda force: self.lattice.filtered(force, gain_of_modes),
+            lambda force: self.lattice.filtered(force * gain_of_knots, gain_of_modes).mul_(gain_of_knots),
             -(pull + penalties.gradient),
         )
+        if self._last_step is not None:
+            step.add_(self._last_step, alpha=_MOMENTUM)
+        self._last_step = step
         step /= (step.square().sum(0).sqrt() / self._longest_mm).clamp(min=1)
         return Field(field.shift_mm + step, field.knots)
 
@@ -73,14 +81,22 @@ class FieldFit:
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The pull and the Hessian of all terms, lumped on to the knots, and the first term's misfit."""
         pulls, stiffnesses, misfits = [], [], []
-        for term in terms:
-            sums = term.linearised(field.places(self._affine_ras, term.moving.grid), self._bases, self._means, outlier)
+        for term, (bases, means) in zip(terms, self._bases_and_means, strict=True):
+            sums = term.linearised(field.places(self._affine_ras, term.moving.grid), bases, means, outlier)
             variance = sums.misfit / sums.weight.clamp(min=1e-4)
             trust = (_USUAL_VARIANCE + _LEAST_VARIANCE) / (variance + _LEAST_VARIANCE) if is_close else 1.0
             pulls.append(sums.pull * trust)
             stiffnesses.append(sums.stiffness * trust)
             misfits.append(sums.misfit)
         return sum(pulls[1:], pulls[0]), sum(stiffnesses[1:], stiffnesses[0]), misfits[0]
+
+
+def _bases_and_means(knots: Grid, grid: Grid, device: torch.device) -> tuple[Matrices, Separable]:
+    """What spreads the knots' values over the voxels, and what averages the voxels' on to the knots."""
+    bases = [spline.basis(offsets) for offsets in spline.offsets_from(knots, grid)]
+    shares = grid.spacing_mm[::-1] / knots.spacing_mm[::-1]
+    means = Separable([basis.T * share for basis, share in zip(bases, shares, strict=True)], device)
+    return [tensor(basis, device) for basis in bases], means
 
 
 def _times(matrices: Tensor, vectors: Tensor) -> Tensor:

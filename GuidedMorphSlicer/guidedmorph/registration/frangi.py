@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from guidedmorph.geometry.separable import along_axis, slopes
+from guidedmorph.geometry.separable import slope
 from guidedmorph.registration.scan import Image
 
 _SHAPE_SENSITIVITY = 0.5  # Frangi's alpha and beta
@@ -13,9 +13,9 @@ _SHAPE_SENSITIVITY = 0.5  # Frangi's alpha and beta
 
 def vesselness(image: Image, strength: float) -> Tensor:
     """From 0 to 1, at the scale of the image's own blur. Curvature well under `strength` per mm^2 is ignored."""
-    matrices = slopes(image.grid, image.values.device)
-    first = [along_axis(image.values, matrices[a], a) for a in range(3)]
-    low, middle, high = _eigenvalues(*(along_axis(first[a], matrices[b], b) for a in range(3) for b in range(a, 3)))
+    steps_mm = image.grid.spacing_mm[::-1]
+    first = [slope(image.values, a, steps_mm[a]) for a in range(3)]
+    low, middle, high = _eigenvalues(*(slope(first[a], b, steps_mm[b]) for a in range(3) for b in range(a, 3)))
     # In a bright tube the two lowest are negative and the largest in size.
     is_bright = middle + high < 0
     spread = 2 * _SHAPE_SENSITIVITY**2

@@ -72,9 +72,9 @@ class Protection:
         """How much more the field would have to swell each mass, for it to match the moving scan's."""
         if not (term := self._both_masses):
             return None
-        warped, is_scanned = term.warped(*term.reading(self._affine_ras, field))
-        near = Blur(term.fixed.grid, field.knots, _MASS_REACH_MM * lattice.stiffness.scale, warped.device)
-        ours, theirs = (near(values * is_scanned) + 1e-3 for values in (term.fixed.values, warped))
+        warped = term.through(self._affine_ras, field)
+        near = Blur(term.fixed.grid, field.knots, _MASS_REACH_MM * lattice.stiffness.scale, term.weight.device)
+        ours, theirs = (near(values * warped.weight) + 1e-3 for values in (term.fixed.values, warped.values))
         return (theirs / ours).log()
 
     def _at_knots(self, field: Field, fixed: Image | None, moving: Image | None) -> Tensor:

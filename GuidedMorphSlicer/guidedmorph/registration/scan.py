@@ -10,8 +10,8 @@ from torch import Tensor
 
 from guidedmorph.geometry.blur import Blur
 from guidedmorph.geometry.grid import Grid
-from guidedmorph.geometry.sampling import inside, mapped_voxels, ras_to_sampler, sample, unmoved
-from guidedmorph.geometry.separable import along, linear, tensor
+from guidedmorph.geometry.sampling import inside_share, mapped_voxels, ras_to_sampler, sample_roughly, unmoved
+from guidedmorph.geometry.separable import Separable, linear, tensor
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Volume
 
@@ -60,12 +60,12 @@ class Image:
         voxel_mm = float(grid.spacing_mm.min())
         if voxel_mm > 1.5 * self.grid.spacing_mm.min():
             return Blur(self.grid, grid, voxel_mm / 2, self.values.device)(self.values)
-        return along(self.values, linear(self.grid, grid, self.values.device))
+        return Separable(linear(self.grid, grid), self.values.device)(self.values)
 
     def on_any(self, grid: Grid) -> Tensor:
         """The values interpolated on any grid; zero beyond this one."""
         places = mapped_voxels(unmoved(grid), ras_to_sampler(self.grid), self.values.device)
-        return torch.cat([sample(self.values[None], where)[0] * inside(where) for _, where in places])
+        return torch.cat([sample_roughly(self.values, where) * inside_share(where) for _, where in places])
 
 
 class Scan:
@@ -83,7 +83,7 @@ class Scan:
         if excluded:
             included = 1 - excluded.on_parallel(volume.grid)
             known = included if known is None else known * included
-        values.sub_(low).div_(high - low).clamp_(0, _BRIGHTEST)
+        values.sub_(low).mul_(1 / (high - low)).clamp_(0, _BRIGHTEST)
         self.grid = volume.grid
         self._full = Image(values, volume.grid, known)
         # Coarse levels are made from a reduced copy, so that their cost does not follow the matrix size.

@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from guidedmorph.geometry.blur import Blur
-from guidedmorph.geometry.sampling import expanded, inside, sample, slabs
-from guidedmorph.geometry.separable import Matrices, along_axis, cubic, slopes
+from guidedmorph.geometry.sampling import expanded, inside_share, sample_roughly, slabs
+from guidedmorph.geometry.separable import Matrices, Separable, cubic, slope
 from guidedmorph.geometry.space import Array
 from guidedmorph.registration.field import Field
 from guidedmorph.registration.scan import Image
 
-_SYMMETRIC = ((3, 4, 5), (4, 6, 7), (5, 7, 8))
+_SYMMETRIC = (3, 4, 5, 4, 6, 7, 5, 7, 8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,70 +28,87 @@ class Linearised:
     weight: Tensor
 
 
+@dataclass(frozen=True, eq=False)
+class Warped:
+    """A moving image on a fixed one's grid."""
+
+    fixed: Image
+    values: Tensor
+    weight: Tensor  # what is left of `full_weight` where the moving image is known
+    full_weight: Tensor
+
+    def within(self, share: Tensor) -> Warped:
+        return Warped(self.fixed, self.values, self.weight * share, self.full_weight * share)
+
+    @property
+    def correlation(self) -> float:
+        weight, total = self.weight.flatten(), self.weight.sum().clamp(min=1e-9)
+        a, b = (values.flatten() - weight @ values.flatten() / total for values in (self.fixed.values, self.values))
+        weighted = weight * a
+        return float(weighted @ b / ((weighted @ a) * (weight @ b.square())).sqrt().clamp(min=1e-9))
+
+    @property
+    def covered(self) -> float:
+        """The share of the weight at which the moving image is known."""
+        return float(self.weight.sum() / self.full_weight.sum().clamp(min=1e-9))
+
+    def local_correlation(self, sigma_mm: float) -> Tensor:
+        """At each fixed voxel, for images whose local mean is zero."""
+        grid, fixed, warped = self.fixed.grid, self.fixed.values, self.values
+        coarse = grid.coarsened(sigma_mm / 2)
+        blur, weighted = Blur(grid, coarse, sigma_mm, warped.device), self.weight * fixed
+        spread = (blur(weighted * fixed) * blur(warped.square().mul_(self.weight)) + 1e-6).sqrt()
+        return Image(blur(weighted.mul_(warped)) / spread, coarse).on_parallel(grid)
+
+
 class ImageTerm:
     """The robust squared difference between a fixed image and a warped one, with a weight for each fixed voxel."""
 
     def __init__(self, fixed: Image, moving: Image, weight: Tensor) -> None:
         self.fixed, self.moving = fixed, moving
         self.weight = weight if fixed.known is None else weight * fixed.known
-        self._channels = moving.values[None] if moving.known is None else torch.stack([moving.values, moving.known])
-        self._slopes = [matrix / 2 for matrix in slopes(fixed.grid, weight.device)]
 
     def reweighted(self, weight: Tensor) -> ImageTerm:
         term = copy(self)
         term.weight = weight
         return term
 
-    def reading(self, affine_ras: Array, field: Field | None = None) -> tuple[Tensor, Matrices]:
-        """The `places` and `bases` that read the moving image through a transform."""
+    def through(self, affine_ras: Array, field: Field | None = None) -> Warped:
         grid, device = self.fixed.grid, self.weight.device
         field = field or Field.zero(grid, device)
-        return field.places(affine_ras, self.moving.grid), cubic(field.knots, grid, device)
+        return self.at(field.places(affine_ras, self.moving.grid), cubic(field.knots, grid, device))
 
-    def warped(self, places: Tensor, bases: Matrices) -> tuple[Tensor, Tensor]:
-        """The moving image read at `places` (sampler units, weighting `bases`), and the weights where it is known."""
+    def at(self, places: Tensor, bases: Matrices) -> Warped:
+        """The moving image read at `places`, which are in sampler units and weight `bases`."""
         warped, weight = torch.empty_like(self.fixed.values), torch.empty_like(self.fixed.values)
         for slab, where in expanded(places, bases, self.fixed.grid):
-            warped[slab], *known = sample(self._channels, where)
-            torch.mul(self.weight[slab], inside(where) * known[0] if known else inside(where), out=weight[slab])
-        return warped, weight
+            warped[slab] = sample_roughly(self.moving.values, where)
+            torch.mul(self.weight[slab], inside_share(where), out=weight[slab])
+            if self.moving.known is not None:
+                weight[slab].mul_(sample_roughly(self.moving.known, where))
+        return Warped(self.fixed, warped, weight, self.weight)
 
-    def linearised(self, places: Tensor, bases: Matrices, gather: Matrices, outlier: float) -> Linearised:
+    def linearised(self, places: Tensor, bases: Matrices, gather: Separable, outlier: float) -> Linearised:
         """The sums that `gather` takes along each axis. A residual of `outlier` has half the weight of a small one."""
-        warped, weights = self.warped(places, bases)
-        both = warped.add_(self.fixed.values)  # the mean of both images' gradients converges faster than either
-        one, rows = both.new_ones(()), []
+        warped, fixed, (k_mm, j_mm, i_mm) = self.at(places, bases), self.fixed.values, self.fixed.grid.spacing_mm[::-1]
+        both = warped.values.add_(fixed)  # the mean of both images' gradients converges faster than either
+        one, columns = both.new_ones(()), []
         for slab in slabs(self.fixed.grid, both.device):
-            residual = both[slab].sub(self.fixed.values[slab], alpha=2)
-            near = slice(max(slab.start - 1, 0), slab.stop + 1)
-            k = along_axis(both[near], self._slopes[0][slab, near], 0)
-            j, i = (along_axis(both[slab], self._slopes[axis], axis) for axis in (1, 2))
+            residual = both[slab].sub(fixed[slab], alpha=2)
+            first = max(slab.start - 1, 0)
+            k = slope(both[first : slab.stop + 1], 0, 2 * k_mm)[slab.start - first : slab.stop - first]
+            j, i = slope(both[slab], 1, 2 * j_mm), slope(both[slab], 2, 2 * i_mm)
             squared = residual * residual
-            weight = weights[slab].div_(torch.add(one, squared, alpha=outlier**-2))
+            weight = warped.weight[slab].div_(torch.add(one, squared, alpha=outlier**-2))
             wk, wj, wi = weight * k, weight * j, weight * i
             factors = [(wk, residual), (wj, residual), (wi, residual), (wk, k), (wk, j), (wk, i), (wj, j), (wj, i)]
-            factors += [(wi, i), (weight, squared)]
-            sums = [gather[1] @ (a * b) for a, b in factors] + [gather[1] @ weight]
-            rows.append(torch.stack(sums) @ gather[2].T)
-        total = along_axis(torch.cat(rows, dim=1), gather[0], 0)
-        return Linearised(total[:3], total[list(map(list, _SYMMETRIC)), ...], total[9], total[10])
-
-    def local_correlation(self, places: Tensor, bases: Matrices, sigma_mm: float) -> Tensor:
-        """At each fixed voxel, for images whose local mean is zero."""
-        warped, weight = self.warped(places, bases)
-        grid, fixed = self.fixed.grid, self.fixed.values
-        coarse = grid.coarsened(sigma_mm / 2)
-        blur = Blur(grid, coarse, sigma_mm, weight.device)
-        spread = (blur(weight * fixed * fixed) * blur(weight * warped * warped) + 1e-6).sqrt()
-        return Image(blur(weight * fixed * warped) / spread, coarse).on_parallel(grid)
-
-    def agreement(self, places: Tensor, bases: Matrices) -> tuple[float, float]:
-        """The weighted correlation of the two images, and the share of the weight that the moving one covers."""
-        warped, weight = self.warped(places, bases)
-        total = weight.sum().clamp(min=1e-9)
-        a, b = (values - (weight * values).sum() / total for values in (self.fixed.values, warped))
-        spread = ((weight * a * a).sum() * (weight * b * b).sum()).sqrt()
-        return float((weight * a * b).sum() / spread.clamp(min=1e-9)), float(total / self.weight.sum().clamp(min=1e-9))
+            factors += [(wi, i), (weight, squared), (weight, one)]
+            products = both.new_empty(len(factors), *residual.shape)
+            for (a, b), product in zip(factors, products, strict=True):
+                torch.mul(a, b, out=product)
+            columns.append(gather.j(gather.i(products)))
+        total = gather.k(torch.cat(columns, dim=-1)).movedim(-1, 0).contiguous()
+        return Linearised(total[:3], torch.stack([total[n] for n in _SYMMETRIC]).unflatten(0, (3, 3)), *total[9:])
 
 
 def is_as_good(misfit: float, least_misfit: float) -> bool:

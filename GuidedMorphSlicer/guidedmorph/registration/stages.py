@@ -51,7 +51,7 @@ class Stages:
         """Returns the correlation that it reached."""
         for level in levels:
             term = self._solve(level, Guidance(None), repeat(0.0))
-        return term.agreement(*term.reading(self._affine_ras, self.field))[0]
+        return term.through(self._affine_ras, self.field).correlation
 
     def guided(self, guidance: Guidance | None) -> None:
         levels = self._preset.stage2
@@ -76,23 +76,22 @@ class Stages:
         self.region = self._comparison.region(voxel_mm)
         self.field = self.field.refitted(self.knots(level, self.region.block))
         compared = term = self._term(voxel_mm)
-        fit = FieldFit(
-            self.field.knots, term.fixed.grid, self._affine_ras, self._stiffness(level), self._comparison.device
-        )
         self._drop_if_idle(term)
         mask, guides = self._guides(term, guidance)
         outlines = [inverted.outlines(voxel_mm, self.region)] if inverted else []
+        grids = [each.fixed.grid for each in (term, *outlines, guides) if each]
+        fit = FieldFit(self.field.knots, grids, self._affine_ras, self._stiffness(level), self._comparison.device)
         # Guidance shares the weight out anew and adds none, so that it does not act as a loss of smoothness.
-        covered = 0.0 if mask is None else (mask * term.weight).sum() / term.weight.sum().clamp(min=1e-9)
+        covered = 0.0 if mask is None else mask.flatten() @ term.weight.flatten() / term.weight.sum().clamp(min=1e-9)
         for number, alpha in enumerate(islice(schedule, level.iterations)):
             if number % 2 == 0:
                 if inverted and inverted.is_signed(voxel_mm):
-                    term = inverted.with_local_signs(compared, *compared.reading(self._affine_ras, self.field))
+                    term = inverted.with_local_signs(compared, compared.through(self._affine_ras, self.field))
                 held = self._protection.held(self.field, fit.lattice)
                 free = term.weight
                 if held.any():
-                    free = free * (1 - Image(held, self.field.knots).on_parallel(term.fixed.grid))
-            weight = free if mask is None else (mask * alpha).add_(1).mul_(free).div_(1 + alpha * covered)
+                    free = Image(1 - held, self.field.knots).on_parallel(term.fixed.grid).mul_(free)
+            weight = free if mask is None else free.addcmul(free, mask, value=alpha).div_(1 + alpha * covered)
             terms = [term.reweighted(weight), *outlines]
             if guides:
                 terms.append(guides.reweighted(guides.weight * alpha))
@@ -124,9 +123,7 @@ class Stages:
         if self._is_needed or not self.field.shift_mm.any():
             return
         still = Field(torch.zeros_like(self.field.shift_mm), self.field.knots)
-        without, with_ = (
-            1 - term.agreement(*term.reading(self._affine_ras, field))[0] for field in (still, self.field)
-        )
+        without, with_ = (1 - term.through(self._affine_ras, field).correlation for field in (still, self.field))
         self._is_needed = without - with_ > _CLEAR_GAIN or without > 1.5 * with_ + 0.01
         if is_as_good(without, with_):
             self.field = still
@@ -141,6 +138,5 @@ class Stages:
             return fixed.values, self._comparison.term(fixed, moving, self.region) if moving else None
         if not moving:
             return None, None
-        carrier = ImageTerm(term.fixed, moving, torch.ones_like(term.weight))
-        carried, is_inside = carrier.warped(*carrier.reading(self._affine_ras, self.field))
-        return carried * is_inside, None
+        carried = ImageTerm(term.fixed, moving, torch.ones_like(term.weight)).through(self._affine_ras, self.field)
+        return carried.values * carried.weight, None

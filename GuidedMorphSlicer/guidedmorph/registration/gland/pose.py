@@ -47,8 +47,8 @@ class Pose:
         return start_ras
 
     def dice(self, matrix_ras: Array) -> float:
-        warped, weight = self._judged.warped(*self._judged.reading(matrix_ras))
-        return float(self._dice(self._judged.fixed.values * weight, warped * weight))
+        warped = self._judged.through(matrix_ras)
+        return float(self._dice(warped.fixed.values * warped.weight, warped.values * warped.weight))
 
     def turned(self, start_ras: Array) -> list[Array]:
         """The best few fits from starts that mistake one of the ultrasound's axes for another, or for its reverse."""
