@@ -87,7 +87,7 @@ def test_slicer_reads_the_saved_transform_in_the_right_direction(written, a_smal
 
 
 def test_the_field_is_the_same_when_written_in_many_slabs(its_files, monkeypatch, tmp_path):
-    monkeypatch.setattr("guidedmorph.geometry.sampling._CPU_SLAB_VOXELS", 3 * 56 * 44)
+    monkeypatch.setattr("guidedmorph.geometry.sampling._THREAD_SLAB_VOXELS", 3 * 56 * 44)
     result = guidedmorph.register(its_files.fixed, its_files.moving, stop_after="stage1", out=tmp_path)
     monkeypatch.undo()
     in_slabs, whole = sitk.ReadImage(tmp_path / "displacement.nrrd"), result.itk_displacement()

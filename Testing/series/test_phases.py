@@ -84,7 +84,7 @@ def test_where_a_phase_has_no_data_the_subtraction_is_zero(the_fits_are):
 
 
 def test_half_voxel_motion_leaves_no_difference_of_blur_in_the_subtraction(the_fits_are, monkeypatch):
-    monkeypatch.setattr("guidedmorph.geometry.sampling._CPU_SLAB_VOXELS", 48 * 44 * 5)
+    monkeypatch.setattr("guidedmorph.geometry.sampling._THREAD_SLAB_VOXELS", 48 * 44 * 5)
     rng = np.random.default_rng(1)
     grid = oblique_grid(rng, (48, 44, 24))
     spectrum = ndimage.fourier_gaussian(np.fft.fftn(rng.normal(0, 2000, grid.shape)), 1.5)

@@ -16,8 +16,8 @@ from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
 
 CPU = torch.device("cpu")
-_CPU_SLAB_VOXELS, _GPU_SLAB_VOXELS = 2**17, 2**24
-_MOST_ROWS = 2**17  # float32 places a point among this many to a hundredth of a row
+_THREAD_SLAB_VOXELS, _GPU_SLAB_VOXELS = 2**17, 2**24
+_MOST_ROWS = 2**16  # float32 places a point among this many to a hundredth of a row
 
 
 def ras_to_sampler(grid: Grid) -> Array:
@@ -54,7 +54,8 @@ def sample_roughly(values: Tensor, where: Tensor) -> Tensor:
     k = k.mul(depth / 2).add_((depth - 1) / 2).clamp_(0, depth - 1)
     lower = k.floor().clamp_(max=depth - 2)
     flat[0, :count] = i
-    row = torch.clamp(j, 1 / height - 1, 1 - 1 / height, out=flat[1, :count])
+    last = 1 - (1 + rows * 2**-22) / height  # just short of a slice's end, so that rounding never reaches the next
+    row = torch.clamp(j, -last, last, out=flat[1, :count])
     row.add_(lower, alpha=2).add_(2 - depth).mul_(1 / (depth - 1))
     picture = values.contiguous().as_strided((parts, 2, rows, width), (0, height * width, width, 1))
     found = grid_sample(picture, flat.T.view(parts, 1, -1, 2), padding_mode="border", align_corners=False)
@@ -78,7 +79,7 @@ def _reach(where: Tensor) -> Tensor:
 
 def slabs(grid: Grid, device: torch.device) -> Iterator[slice]:
     """Runs of slices small enough to stay in a CPU's cache, or large enough to fill a GPU."""
-    voxels = _CPU_SLAB_VOXELS if device.type == "cpu" else _GPU_SLAB_VOXELS
+    voxels = _THREAD_SLAB_VOXELS * torch.get_num_threads() if device.type == "cpu" else _GPU_SLAB_VOXELS
     step = max(1, voxels // (grid.shape[1] * grid.shape[2]))
     return (slice(first, first + step) for first in range(0, grid.shape[0], step))
 
