@@ -1,0 +1,1 @@
+"""Every feature beside the library call that a user would write instead."""
