@@ -15,11 +15,11 @@ class Level:
 
 @dataclass(frozen=True)
 class Preset:
-    finds_breast: bool
-    bending_mm2: float  # what curvature of the field costs
-    volume_stiffness_mm: float  # what a local change of volume costs
-    stage1: tuple[Level, ...]
-    stage2: tuple[Level, ...]
+    finds_breast: bool = False
+    bending_mm2: float = 11.0  # what curvature of the field costs
+    volume_stiffness_mm: float = 0.2  # what a local change of volume costs
+    stage1: tuple[Level, ...] = (Level(8, 24, 10, 2.0), Level(5, 16, 8, 2.0), Level(3.2, 11, 5, 1.5))
+    stage2: tuple[Level, ...] = (Level(2.1, 8.5, 3, 1.2), Level(1.3, 7, 3, 1.2))
     is_one_sitting: bool = False  # so tissue keeps its volume, and nothing is new in it but the contrast agent
     fits_outlines: bool = False  # the masks drive the fit, and not the images; the fixed scan is an ultrasound
 
@@ -29,22 +29,16 @@ class Preset:
         return self.finds_breast and not self.is_one_sitting
 
 
-_STAGE1 = (Level(8, 24, 10, 2.0), Level(5, 16, 8, 2.0), Level(3.2, 11, 5, 1.5))
-_STAGE2 = (Level(2.1, 8.5, 3, 1.2), Level(1.3, 7, 3, 1.2))
-
 PRESETS = {
-    "breast-visits": Preset(True, bending_mm2=11, volume_stiffness_mm=0.2, stage1=_STAGE1, stage2=_STAGE2),
+    "breast-visits": Preset(finds_breast=True),
     "breast-phases": Preset(
-        True,
-        bending_mm2=11,
+        finds_breast=True,
         volume_stiffness_mm=2,
         stage1=(Level(5, 16, 4, 2.0), Level(3.2, 11, 4, 1.5)),
         stage2=(Level(2.1, 8.5, 3, 1.2), Level(1.5, 7.5, 2, 1.2)),
         is_one_sitting=True,
     ),
     # Lungs change their volume, and move far.
-    "general": Preset(
-        False, bending_mm2=11, volume_stiffness_mm=0.05, stage1=(Level(12, 36, 10, 2.0), *_STAGE1), stage2=_STAGE2
-    ),
-    "prostate": Preset(False, bending_mm2=11, volume_stiffness_mm=2, stage1=(), stage2=(), fits_outlines=True),
+    "general": Preset(volume_stiffness_mm=0.05, stage1=(Level(12, 36, 10, 2.0), *Preset.stage1)),
+    "prostate": Preset(fits_outlines=True),
 }

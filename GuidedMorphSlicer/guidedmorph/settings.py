@@ -2,15 +2,19 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import iter_modules
 
 from guidedmorph.errors import InputError
 from guidedmorph.presets import PRESETS
+
+_SIMILARITIES = Path(__file__).parent / "registration" / "similarities"  # listed and not imported, which loads torch
 
 STAGES = ("rigid", "affine", "stage1", "stage2")
 CHOICES = {
     "preset": tuple(PRESETS),
     "stop_after": STAGES,
-    "similarity": ("correlation", "squared-error"),
+    "similarity": tuple(module.name.replace("_", "-") for module in iter_modules([str(_SIMILARITIES)])),
     "guidance": ("frangi", "mask", "none"),
     "label_warp": ("distance", "nearest"),
 }

@@ -7,8 +7,8 @@ from guidedmorph.geometry.blur import Blur
 from guidedmorph.geometry.separable import slope
 from guidedmorph.registration.protection import brightest
 from guidedmorph.registration.scan import Image
+from guidedmorph.registration.shading import broad_gain
 
-_SHADING_MM = 25.0
 _LEAST_CHANGE = 0.22  # of the brightest tissue
 _LEAST_RATIO = 1.5
 _SLACK_MM = 1.0  # an edge that both scans have may lie this far off, or half of the thickest slice
@@ -20,14 +20,10 @@ def unmatched(fixed: Image, warped: Tensor, weight: Tensor, scale: float, slice_
     if not is_compared.any():
         return is_compared
     grid, device = fixed.grid, warped.device
-    coarse = grid.coarsened(_SHADING_MM * scale / 3)
-    blur = Blur(grid, coarse, _SHADING_MM * scale, device)
     found = torch.zeros_like(is_compared)
     for _ in range(2):  # the second time, a large change does not pass for shading
-        usable = weight * ~found
-        gain = (blur(fixed.values * usable) + 1e-4) / (blur(warped * usable) + 1e-4)
-        root = Image(gain.clamp_(0.1, 10).sqrt_(), coarse).on_parallel(grid)
-        a, b = fixed.values / root, warped * root
+        root = broad_gain(fixed, warped, weight * ~found, scale).sqrt_()
+        a, b = fixed.values * root, warped / root
         high, low = torch.maximum(a, b), torch.minimum(a, b)
         found = (high - low > _LEAST_CHANGE * brightest(high[is_compared])) & (high > _LEAST_RATIO * low)
     k, j, i = (slope(low, axis, step_mm).square_() for axis, step_mm in enumerate(grid.spacing_mm[::-1]))

@@ -7,7 +7,6 @@ from copy import copy
 import numpy as np
 import torch
 
-from guidedmorph.geometry.blur import Blur
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array, apply_matrix
 from guidedmorph.geometry.volume import Volume
@@ -24,8 +23,6 @@ _BREAST_VOXEL_MM = 4.5
 _CONTEXT_MM = 12.0  # round a user's mask, in which the field may settle
 _LEAST_VOXELS = 300
 _REACH_MM = 30.0  # how far tissue may lie from where the affine puts it
-_SHADING_MM = 25.0
-INTENSITY_GAIN = 5.0  # makes an edge's intensity about as large as its texture, so both suit the same penalties
 
 
 class Comparison:
@@ -92,24 +89,8 @@ class Comparison:
 
     def correlation(self, voxel_mm: float, region: Region, *, whole_moving: bool = False) -> ImageTerm:
         fixed = self._texture(self.fixed, voxel_mm, region.block)
-        moving = self._texture(self.moving, voxel_mm, None if whole_moving else self._within_reach(region))
+        moving = self._texture(self.moving, voxel_mm, None if whole_moving else self.within_reach(region))
         return self.term(fixed, moving, region)
-
-    def squared_error(self, voxel_mm: float, region: Region, affine_ras: Array) -> ImageTerm:
-        """MR intensities have no unit and follow the coil, so the fixed scan takes the moving one's broad shading."""
-        fixed, moving = (
-            self.fixed.level(voxel_mm, region.block),
-            self.moving.level(voxel_mm, self._within_reach(region)),
-        )
-        carried = fixed.grid.moved(affine_ras)
-        both_known = fixed.known_share().values * moving.known_share().on_any(carried)
-        blur = Blur(fixed.grid, fixed.grid, _SHADING_MM * self.scale, self.device)
-        gain = (blur(moving.on_any(carried) * both_known) + 1e-4) / (blur(fixed.values * both_known) + 1e-4)
-        return self.term(
-            Image(fixed.values * gain.clamp_(0.2, 5) * INTENSITY_GAIN, fixed.grid, fixed.known),
-            Image(moving.values * INTENSITY_GAIN, moving.grid, moving.known),
-            region,
-        )
 
     def term(self, fixed: Image, moving: Image, region: Region) -> ImageTerm:
         """Compares two images, on the scans' axes, within the region."""
@@ -117,6 +98,13 @@ class Comparison:
             allowed = widened(Image(region.moving_mask.on_parallel(moving.grid), moving.grid)).values
             moving = Image(moving.values, moving.grid, allowed * moving.known_share().values)
         return ImageTerm(fixed, moving, region.weight.on_parallel(fixed.grid))
+
+    def within_reach(self, region: Region) -> Grid | None:
+        """The block of the moving scan that the region can come to lie on, once the affine is known."""
+        if self._affine_ras is None:
+            return None
+        reach = self._with_reach(region.block)
+        return self.moving.grid.cropped_around(apply_matrix(self._affine_ras, reach.corners_ras))
 
     def _scan(self, volume: Volume, side: str, exclusion: Volume | None, lesions: Volume | None) -> Scan:
         shares = [
@@ -136,12 +124,6 @@ class Comparison:
         # The border keeps the block's edge from showing in the texture.
         texture = scan.level(voxel_mm, block, round(3 * window_voxels)).textured(window_voxels * voxel_mm)
         return texture.cropped(scan.level_grid(voxel_mm, block))
-
-    def _within_reach(self, region: Region) -> Grid | None:
-        if self._affine_ras is None:
-            return None
-        reach = self._with_reach(region.block)
-        return self.moving.grid.cropped_around(apply_matrix(self._affine_ras, reach.corners_ras))
 
     def _with_reach(self, grid: Grid) -> Grid:
         return grid.covering(grid.corners_ras, _REACH_MM * self.scale / 3, beyond=3)

@@ -9,7 +9,7 @@ from torch import Tensor
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array
 from guidedmorph.presets import PRESETS, Level
-from guidedmorph.registration import contrast
+from guidedmorph.registration import contrast, similarities
 from guidedmorph.registration.comparison import Comparison
 from guidedmorph.registration.deformable import FieldFit
 from guidedmorph.registration.field import Field
@@ -102,9 +102,7 @@ class Stages:
     def _term(self, voxel_mm: float) -> ImageTerm:
         if self.inverted:
             return self.inverted.texture(voxel_mm, self.region)
-        if self._settings.similarity == "correlation":
-            return self._comparison.correlation(voxel_mm, self.region)
-        return self._comparison.squared_error(voxel_mm, self.region, self._affine_ras)
+        return similarities.term(self._settings.similarity, self._comparison, voxel_mm, self.region, self._affine_ras)
 
     def _stiffness(self, level: Level) -> Stiffness:
         scale, voxel_mm, smoothness = self._comparison.scale, self._voxel_mm(level), self._settings.smoothness

@@ -8,6 +8,7 @@ import numpy as np
 
 from guidedmorph.geometry.space import Array, apply_matrix
 from guidedmorph.geometry.volume import Volume
+from guidedmorph.presets import PRESETS
 from guidedmorph.quality.figures import Figures
 from guidedmorph.reporting import colours, framing
 from guidedmorph.reporting.planes import NAMES, Plane, outlines, read
@@ -45,14 +46,14 @@ class Scans:
 
     def __init__(self, result: Result, fixed: Volume, moving: Volume) -> None:
         self.result, self.forward = result, result.registration.forward
-        self.preset = result.report["settings"]["preset"]
+        self.preset = PRESETS[result.report["settings"]["preset"]]
         self.is_inverted = bool(result.report.get("match", {}).get("inverted_contrast"))
         self.fixed, self.tissue_ras = framing.windowed(fixed)
         self.moving, _ = framing.windowed(moving)
         both = framing.paired(self.fixed, self.moving, self.tissue_ras, self.forward)
         # Either of two phases may be the one with more contrast, and uptake should look bright.
         is_brighter = self.moving.stored(both[1]).sum() > self.fixed.stored(both[0]).sum()
-        self.is_moving_first = self.preset == "breast-phases" and bool(is_brighter)
+        self.is_moving_first = self.preset.is_one_sitting and bool(is_brighter)
         if not result.fusion and not self.is_inverted:
             self.moving = framing.matched(self.moving, both)
         # An ultrasound's coordinates have nothing to do with the MRI's, so there the rigid fit stands for before.
@@ -71,7 +72,7 @@ class Scans:
             glands = [gland for gland in (fusion.fixed_gland, fusion.carried_gland) if gland]
             corners_ras = np.vstack([gland.grid.corners_ras for gland in glands])
             return fusion.fixed_gland.grid.centre_ras, framing.box_round(corners_ras, _BEYOND_GLAND_MM)
-        is_breast = self.preset.startswith("breast")
+        is_breast = self.preset.finds_breast
         centre_ras = framing.breast_centre_ras(self.tissue_ras) if is_breast else np.median(self.tissue_ras, axis=0)
         return centre_ras, framing.body_box(self.tissue_ras, self.forward.grid)
 
@@ -102,7 +103,7 @@ class Cut:
     def subtraction(self, moving: Array) -> Array:
         """Phases share a scale, and their difference is the uptake. Visits are subtracted at matched gains."""
         ours, theirs = self.scans.fixed, self.scans.moving
-        if self.scans.preset == "breast-phases":
+        if self.scans.preset.is_one_sitting:
             difference = (ours.stored(self.fixed) - theirs.stored(moving)) / max(ours.span, theirs.span)
         else:
             difference = self.fixed - moving

@@ -12,11 +12,12 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array, translation
 from guidedmorph.geometry.volume import Volume
-from guidedmorph.registration.comparison import INTENSITY_GAIN, Comparison
+from guidedmorph.registration.comparison import Comparison
 from guidedmorph.registration.guidance import ridge_mask
 from guidedmorph.registration.pair import Pair
 from guidedmorph.registration.region import mask_share
 from guidedmorph.registration.scan import Image
+from guidedmorph.registration.similarities import squared_error
 
 GUIDANCES = ("frangi", "breast", "dense", "none")
 TEXTURE, GUIDANCE, KNOWN, INTENSITY = range(4)
@@ -62,12 +63,12 @@ def views(
         for texture, mask, on in zip(textures, masks, grids, strict=True)
     ]
     if for_training:
-        term = comparison.squared_error(max(voxel_mm, comparison.finest_mm), region, affine_ras)
+        term = squared_error.term(comparison, max(voxel_mm, comparison.finest_mm), region, affine_ras)
         weight = region.weight.on_any(grid)
         for side, image, on, share in zip(
             sides, (term.fixed, term.moving), grids, (weight, _ones(grid, comparison)), strict=True
         ):
-            side += [image.known_share().on_any(on) * share, image.on_any(on) / INTENSITY_GAIN]
+            side += [image.known_share().on_any(on) * share, image.on_any(on) / squared_error.INTENSITY_GAIN]
     return Views(torch.stack(sides[0]), torch.stack(sides[1]), grid)
 
 

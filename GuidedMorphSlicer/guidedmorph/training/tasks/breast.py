@@ -18,7 +18,6 @@ from guidedmorph.registration.guidance import doubled
 from guidedmorph.registration.learned.checking import check_views
 from guidedmorph.registration.learned.views import GUIDANCE, GUIDANCES, INTENSITY, KNOWN, TEXTURE, views
 from guidedmorph.registration.start import fit_affine
-from guidedmorph.settings import CHOICES
 from guidedmorph.training.recipe import Recipe
 from guidedmorph.training.task import Sample, Task, read_pair
 
@@ -34,7 +33,7 @@ class BreastTask(Task):
         recipe.choice("architecture.backbone", BACKBONES)
         recipe.choice("architecture.stages", STAGES)
         recipe.choice("preprocessing.guidance", GUIDANCES)
-        recipe.choice("objective.similarity", CHOICES["similarity"])
+        recipe.choice("objective.similarity", ("correlation", "squared-error"))
         recipe.choice("objective.resamplings", (1, 2))
         for key in ("objective.alpha", "objective.lambda", "objective.lambda_correlation", "objective.first_stage"):
             recipe.within(key, 0, 1000)
