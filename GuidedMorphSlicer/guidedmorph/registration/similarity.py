@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
 import torch
 from torch import Tensor
 
 from guidedmorph.geometry.blur import Blur
-from guidedmorph.geometry.sampling import expanded, inside_share, sample_roughly, slabs
+from guidedmorph.geometry.sampling import expanded, inside_share, sample_roughly
 from guidedmorph.geometry.separable import Matrices, Separable, cubic, slope
 from guidedmorph.geometry.space import Array
 from guidedmorph.registration.field import Field
@@ -81,25 +83,22 @@ class ImageTerm:
     def at(self, places: Tensor, bases: Matrices) -> Warped:
         """The moving image read at `places`, which are in sampler units and weight `bases`."""
         warped, weight = torch.empty_like(self.fixed.values), torch.empty_like(self.fixed.values)
-        for slab, where in expanded(places, bases, self.fixed.grid):
-            warped[slab] = sample_roughly(self.moving.values, where)
-            torch.mul(self.weight[slab], inside_share(where), out=weight[slab])
-            if self.moving.known is not None:
-                weight[slab].mul_(sample_roughly(self.moving.known, where))
+        for slab, values, weights in self._slabs(places, bases):
+            warped[slab], weight[slab] = values, weights
         return Warped(self.fixed, warped, weight, self.weight)
 
     def linearised(self, places: Tensor, bases: Matrices, gather: Separable, outlier: float) -> Linearised:
         """The sums that `gather` takes along each axis. A residual of `outlier` has half the weight of a small one."""
-        warped, fixed, (k_mm, j_mm, i_mm) = self.at(places, bases), self.fixed.values, self.fixed.grid.spacing_mm[::-1]
-        both = warped.values.add_(fixed)  # the mean of both images' gradients converges faster than either
-        one, columns = both.new_ones(()), []
-        for slab in slabs(self.fixed.grid, both.device):
-            residual = both[slab].sub(fixed[slab], alpha=2)
-            first = max(slab.start - 1, 0)
-            k = slope(both[first : slab.stop + 1], 0, 2 * k_mm)[slab.start - first : slab.stop - first]
-            j, i = slope(both[slab], 1, 2 * j_mm), slope(both[slab], 2, 2 * i_mm)
+        fixed, (k_mm, j_mm, i_mm) = self.fixed.values, self.fixed.grid.spacing_mm[::-1]
+        # The mean of both images' gradients converges faster than either.
+        sums = ((slab, warped.add_(fixed[slab]), weight) for slab, warped, weight in self._slabs(places, bases))
+        one, before, columns = fixed.new_ones(()), fixed[:0], []
+        for (slab, both, weight), (_, after, _) in pairwise(chain(sums, [(slice(0), fixed[:0], one)])):
+            residual = both.sub(fixed[slab], alpha=2)
+            k = slope(torch.cat([before, both, after[:1]]), 0, 2 * k_mm)[len(before) :][: len(both)]
+            j, i, before = slope(both, 1, 2 * j_mm), slope(both, 2, 2 * i_mm), both[-1:]
             squared = residual * residual
-            weight = warped.weight[slab].div_(torch.add(one, squared, alpha=outlier**-2))
+            weight /= torch.add(one, squared, alpha=outlier**-2)
             wk, wj, wi = weight * k, weight * j, weight * i
             factors = [(wk, residual), (wj, residual), (wi, residual), (wk, k), (wk, j), (wk, i), (wj, j), (wj, i)]
             factors += [(wi, i), (weight, squared), (weight, one)]
@@ -109,6 +108,14 @@ class ImageTerm:
             columns.append(gather.j(gather.i(products)))
         total = gather.k(torch.cat(columns, dim=-1)).movedim(-1, 0).contiguous()
         return Linearised(total[:3], torch.stack([total[n] for n in _SYMMETRIC]).unflatten(0, (3, 3)), *total[9:])
+
+    def _slabs(self, places: Tensor, bases: Matrices) -> Iterator[tuple[slice, Tensor, Tensor]]:
+        """The warped image and its weights, a slab at a time."""
+        for slab, where in expanded(places, bases, self.fixed.grid):
+            weight = inside_share(where).mul_(self.weight[slab])
+            if self.moving.known is not None:
+                weight *= sample_roughly(self.moving.known, where)
+            yield slab, sample_roughly(self.moving.values, where), weight
 
 
 def is_as_good(misfit: float, least_misfit: float) -> bool:
