@@ -12,6 +12,7 @@ from guidedmorph import inputs
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.points import Points
+from guidedmorph.geometry.resampling import warp_volume
 from guidedmorph.geometry.transform import Registration
 from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.io import dicom, images, points, segmentations
@@ -46,13 +47,12 @@ def carry(
 
     settings = Settings(label_warp=label_warp, device=device)
     transform = registration.inverse if inverse else registration.forward
-
-    from guidedmorph.geometry.sampling import warp_volume
-    from guidedmorph.registration.device import choose_device
-    from guidedmorph.running import warp_segmentation
-
     if isinstance(item, Volume):
-        return warp_volume(item, transform, choose_device(settings.device))
+        return warp_volume(item, transform)
+
+    from guidedmorph.registration.device import choose_device  # these import torch
+    from guidedmorph.registration.labels import warp_segmentation
+
     return warp_segmentation(item, transform, settings.label_warp, choose_device(settings.device))
 
 

@@ -1,13 +1,20 @@
-"""For a process that only registers: keep idle threads off the cores that torch needs."""
+"""How many threads work, and keeping idle ones off the cores."""
 
 import os
+import sys
+from collections.abc import Callable, Iterable
 from importlib import import_module
+from typing import TypeVar
 
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
+_MOST_THREADS = 8  # more would only queue for the interpreter
+
+Part = TypeVar("Part")
+Done = TypeVar("Done")
 
 
 def spare_the_cores() -> None:
-    """Call it before NumPy and torch are imported."""
+    """For a process that only registers. Call it before NumPy and torch are imported."""
     # Threads that spin while they wait for a partner slow a job severalfold once another program takes a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     # This one is set for NumPy's import alone, because torch may read it too.
@@ -15,3 +22,16 @@ def spare_the_cores() -> None:
         os.environ[_BLAS_THREADS] = "1"
         import_module("numpy")
         del os.environ[_BLAS_THREADS]
+
+
+def in_threads(work: Callable[[Part], Done], parts: Iterable[Part]) -> list[Done]:
+    """For work in NumPy, which lets other threads run. It keeps to torch's limit on threads, or to OMP_NUM_THREADS."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    if "torch" in sys.modules:
+        count = sys.modules["torch"].get_num_threads()
+    else:
+        asked = os.environ.get("OMP_NUM_THREADS", "")
+        count = int(asked) if asked.isdecimal() else os.cpu_count()
+    with ThreadPoolExecutor(min(count or 1, _MOST_THREADS)) as pool:
+        return list(pool.map(work, parts))

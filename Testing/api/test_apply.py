@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -115,3 +118,9 @@ def test_scans_of_every_sort_are_recognised(a_small_pair):
 def test_an_image_that_could_be_either_is_not_guessed():
     with pytest.raises(InputError, match="say which"):
         is_label_map(blocks(2))
+
+
+def test_carrying_a_scan_does_not_load_torch(a_result, tmp_path):
+    sitk.WriteImage(guidedmorph.to_itk(ramp(MOVING)), tmp_path / "in.nrrd")
+    code = "import sys, guidedmorph; guidedmorph.apply(*sys.argv[1:]); sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code, a_result, tmp_path / "in.nrrd"], check=True)

@@ -17,7 +17,8 @@ from Testing.benchmarks.cases import Case, as_image, read_volume
 from Testing.benchmarks.scoring import dice, scores
 
 import guidedmorph
-from guidedmorph.geometry.sampling import displacement_lps, warp_volume
+from guidedmorph.geometry.resampling import warp_volume
+from guidedmorph.geometry.sampling import displacement_lps
 from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.registration.labels import warp_labels

@@ -7,7 +7,8 @@ from scipy import ndimage
 from Testing.geometry.awkward import bent, itk_transform, itk_warped, oblique_grid
 
 from guidedmorph.geometry.lookup import warp_nearest
-from guidedmorph.geometry.sampling import displacement_lps, ras_to_sampler, sample, sample_roughly, unmoved, warp_volume
+from guidedmorph.geometry.resampling import warp_volume
+from guidedmorph.geometry.sampling import displacement_lps, ras_to_sampler, sample, sample_roughly, unmoved
 from guidedmorph.geometry.space import apply_matrix
 from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
@@ -89,3 +90,20 @@ def test_rough_sampling_is_within_a_hundredth_of_a_voxel_and_never_mixes_slices(
     for axis, ramp in enumerate(np.indices(shape, np.float32)):
         exact = np.clip(((where[..., 2 - axis].numpy() + 1) * shape[axis] - 1) / 2, 0, shape[axis] - 1)
         assert_allclose(sample_roughly(torch.from_numpy(ramp), where), exact, atol=0.012)
+
+
+@pytest.mark.parametrize("size", [(1, 6, 5), (7, 1, 5), (7, 6, 1), (2, 2, 2), (7, 6, 5)])
+def test_a_thin_scan_in_any_memory_order_warps_as_in_itk(rng, size):
+    source, transform = oblique_grid(rng, size, (6, 5, 7)), bent(rng, oblique_grid(rng), 2)
+    values = np.asfortranarray(rng.uniform(1, 2, source.shape))
+    expected = itk_warped(values, source, transform)
+    assert expected.any()
+    assert (np.abs(warp_volume(Volume(values, source), transform).values - expected) > 1e-4).sum() <= 1
+
+
+def test_a_missing_voxel_at_the_start_of_a_row_does_not_reach_the_end_of_the_one_before(rng):
+    grid = oblique_grid(rng)
+    values = np.ones(grid.shape, np.float32)
+    values[..., 0] = np.nan
+    warped = warp_volume(Volume(values, grid), unmoved(grid.parallel((0.3, 0, 0), grid.size))).values
+    assert_array_equal(warped[..., 2:], 1)

@@ -3,7 +3,8 @@ import pytest
 from scipy import ndimage
 from Testing.registration.solving import solve, verdict
 
-from guidedmorph.geometry.sampling import unmoved, warp_volume
+from guidedmorph.geometry.resampling import warp_volume
+from guidedmorph.geometry.sampling import unmoved
 from guidedmorph.geometry.space import apply_matrix
 from guidedmorph.geometry.spline import SplineField
 from guidedmorph.geometry.volume import Volume

@@ -6,7 +6,7 @@ from Testing.registration.solving import errors_mm, moved, solve, verdict
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
-from guidedmorph.geometry.sampling import warp_volume
+from guidedmorph.geometry.resampling import warp_volume
 from guidedmorph.geometry.space import apply_matrix, rotation, translation
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.phantom import breast_pair, scan_grid

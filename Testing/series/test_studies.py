@@ -8,7 +8,7 @@ from Testing.series.test_phases import STILL, noise, shift
 import guidedmorph
 from guidedmorph import Visit
 from guidedmorph.geometry.compose import composed
-from guidedmorph.geometry.sampling import warp_volume
+from guidedmorph.geometry.resampling import warp_volume
 from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
 

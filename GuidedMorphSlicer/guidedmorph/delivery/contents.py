@@ -9,6 +9,7 @@ from guidedmorph.delivery.images import Phase
 from guidedmorph.delivery.originals import Originals
 from guidedmorph.delivery.scans import Scan, reindexed
 from guidedmorph.errors import InputError
+from guidedmorph.geometry.resampling import warp_volume
 from guidedmorph.geometry.transform import Registration
 from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.inputs import ImageSource
@@ -93,6 +94,4 @@ def _checksum(report: dict[str, Any], side: str) -> int:
 def _warped(kept: Volume | None, scan: Scan, registration: Registration) -> Volume:
     if kept and kept.grid.matches(registration.forward.grid):
         return kept
-    from guidedmorph.geometry.sampling import warp_volume  # it imports torch
-
     return warp_volume(reindexed(scan.volume, registration.inverse.grid), registration.forward)

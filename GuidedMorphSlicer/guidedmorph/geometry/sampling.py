@@ -7,13 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from guidedmorph.geometry import spline
-from guidedmorph.geometry.compose import is_unmoved
 from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.resampling import separable_form
 from guidedmorph.geometry.separable import Matrices, along_axis, tensor
 from guidedmorph.geometry.space import RAS_LPS, Array, translation
 from guidedmorph.geometry.transform import Transform
-from guidedmorph.geometry.volume import Volume
 
 CPU = torch.device("cpu")
 _THREAD_SLAB_VOXELS, _GPU_SLAB_VOXELS = 2**17, 2**24
@@ -107,16 +105,8 @@ def displacement_lps(transform: Transform, device: torch.device = CPU) -> Array:
 
 
 def _spline(transform: Transform, mix: Array, ramp: Array, device: torch.device) -> tuple[Tensor, Matrices]:
-    """mix @ field + ramp @ (i, j, k, 1), as vectors and bases. The ramp rides along as two more knots on each axis."""
-    grid, field = transform.grid, transform.field
-    bases = [np.stack([np.ones(count), np.arange(count)], axis=1) for count in grid.shape]
-    core = np.zeros((2, 2, 2, 3), np.float32)
-    if field:
-        offsets = spline.offsets_from(field.knots, grid)
-        bases = [np.hstack([line, spline.basis(table)]) for line, table in zip(bases, offsets, strict=True)]
-        core = np.pad(np.tensordot(field.coefficients_mm, mix.astype(np.float32), (0, 1)), [(2, 0)] * 3 + [(0, 0)])
-    core[0, 0, 1], core[0, 1, 0], core[1, 0, 0], core[0, 0, 0] = ramp[:3].T
-    return tensor(core, device), [tensor(matrix, device) for matrix in bases]
+    vectors, bases = separable_form(transform, mix, ramp)
+    return tensor(vectors, device), [tensor(matrix, device) for matrix in bases]
 
 
 def expanded(vectors: Tensor, bases: Matrices, grid: Grid) -> Iterator[tuple[slice, Tensor]]:
@@ -125,25 +115,6 @@ def expanded(vectors: Tensor, bases: Matrices, grid: Grid) -> Iterator[tuple[sli
     rows = vectors.movedim(-1, 0) @ i.T
     for slab in slabs(grid, vectors.device):
         yield slab, (j @ along_axis(rows, k[slab], 0)).movedim(0, -1)  # each component stays in one piece
-
-
-def warp_volume(volume: Volume, transform: Transform, device: torch.device = CPU) -> Volume:
-    """Resample once, linearly, on to the transform's grid. The value type is kept; outside the scan is air."""
-    air = _air(volume.values)
-    if is_unmoved(transform) and volume.grid.matches(transform.grid):  # sampling would round a float's last digits
-        return Volume(np.nan_to_num(volume.values, nan=air, posinf=air, neginf=air), transform.grid)
-    source = tensor(volume.values, device)[None]
-    warped = np.empty(transform.grid.shape, volume.values.dtype)
-    for slab, where in mapped_voxels(transform, ras_to_sampler(volume.grid), device):
-        part = sample(source, where)[0].nan_to_num_(air, air, air).masked_fill_(~inside(where), air)
-        warped[slab] = (part if warped.dtype.kind == "f" else part.round_()).cpu().numpy()
-    return Volume(warped, transform.grid)
-
-
-def _air(values: Array) -> float:
-    """Zero, but in CT that is water: a scan whose corners are negative gives their median."""
-    corners = values[np.ix_(*[[0, -1]] * 3)].astype(float)
-    return float(np.median(corners)) if (corners < 0).sum() >= 6 else 0.0
 
 
 def unmoved(grid: Grid) -> Transform:

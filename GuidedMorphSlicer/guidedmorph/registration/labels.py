@@ -8,6 +8,8 @@ Left at that, signed distance shrinks whatever is convex: an 8 mm lesion in 3 mm
 each voxel starts with its nearest label, and two labels only ever trade equal numbers of voxels, the clearest first.
 """
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,7 +18,11 @@ from guidedmorph.geometry.distance import depth_mm
 from guidedmorph.geometry.lookup import as_codes, flat_index, from_codes, positions_in, warp_nearest
 from guidedmorph.geometry.sampling import CPU
 from guidedmorph.geometry.transform import Transform
-from guidedmorph.geometry.volume import Volume
+from guidedmorph.geometry.volume import Segmentation, Volume
+
+
+def warp_segmentation(labels: Segmentation, transform: Transform, method: str, device: torch.device) -> Segmentation:
+    return replace(labels, layers=tuple(warp_labels(layer, transform, method, device) for layer in labels.layers))
 
 
 def warp_labels(labels: Volume, transform: Transform, method: str = "distance", device: torch.device = CPU) -> Volume:

@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from guidedmorph.geometry.blur import Blur
-from guidedmorph.geometry.sampling import CPU, unmoved, warp_volume
+from guidedmorph.geometry.resampling import warp_volume
+from guidedmorph.geometry.sampling import CPU, unmoved
 from guidedmorph.geometry.separable import tensor
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Transform

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from guidedmorph.geometry.sampling import unmoved, warp_volume
+from guidedmorph.geometry.resampling import warp_volume
+from guidedmorph.geometry.sampling import unmoved
 from guidedmorph.geometry.transform import Registration
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.progress import Parts

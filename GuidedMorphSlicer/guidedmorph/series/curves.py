@@ -12,7 +12,7 @@ from guidedmorph.geometry.sampling import CPU
 from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.quality.figures import figure
 from guidedmorph.quality.lesions import enhancement_percent, lesion_masks, mean_intensity, volume_mm3, voxels_ras
-from guidedmorph.running import warp_segmentation
+from guidedmorph.registration.labels import warp_segmentation
 from guidedmorph.series.types import Series
 
 _TRACED_POINTS = 5000

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from guidedmorph.geometry.compose import chained
-from guidedmorph.geometry.sampling import warp_volume
+from guidedmorph.geometry.resampling import warp_volume
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.job import read_job
 from guidedmorph.progress import Parts, Progress, Steps

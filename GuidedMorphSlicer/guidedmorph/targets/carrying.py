@@ -1,11 +1,10 @@
-"""Carrying the MRI's outlines on to the ultrasound. Importing this module imports torch."""
+"""Carrying the MRI's outlines on to the ultrasound."""
 
 from dataclasses import replace
 
 import numpy as np
-import torch
 
-from guidedmorph.geometry.sampling import warp_volume
+from guidedmorph.geometry.resampling import warp_volume
 from guidedmorph.geometry.transform import Registration
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.quality.lesions import cropped, voxels_ras
@@ -15,7 +14,7 @@ _BOX_SAMPLES = 1000
 _MOST_VOXELS = 50_000_000  # only a fit that has failed swells a gland so
 
 
-def carried_mask(mask: Volume, registration: Registration, device: torch.device) -> Volume | None:
+def carried_mask(mask: Volume, registration: Registration) -> Volume | None:
     """On a block of the ultrasound's lattice that holds all of it, in view or not. None if it cannot be mapped."""
     padded = Volume(np.pad(mask.values != 0, 1), mask.grid.parallel([-1] * 3, mask.grid.size + 2))
     ends = Volume(padded.values != np.roll(padded.values, 1, axis=2), padded.grid)
@@ -28,7 +27,7 @@ def carried_mask(mask: Volume, registration: Registration, device: torch.device)
     if grid.size.prod() > _MOST_VOXELS:
         return None
     padded = replace(padded, values=padded.values.astype(np.float32))
-    share = warp_volume(padded, replace(registration.forward, grid=grid), device).values
+    share = warp_volume(padded, replace(registration.forward, grid=grid)).values
     # Interpolation rounds corners off. A threshold of a half would shrink a small lesion, so keep its volume.
     kept = np.sort(share[share > 0])[::-1]
     if not len(kept):

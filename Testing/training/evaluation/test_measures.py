@@ -10,7 +10,7 @@ from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.io.segmentations import from_label_map
 from guidedmorph.phantom import scan_grid
-from guidedmorph.running import warp_segmentation
+from guidedmorph.registration.labels import warp_segmentation
 from guidedmorph.training.evaluation import measures
 
 GRID = scan_grid((40, 36, 24), (1.0, 1.3, 2.0), (20, -10, 15))

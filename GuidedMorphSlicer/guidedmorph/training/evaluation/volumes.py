@@ -11,7 +11,8 @@ from typing import ClassVar
 import numpy as np
 
 from guidedmorph.geometry.lookup import warp_nearest
-from guidedmorph.geometry.sampling import unmoved, warp_volume
+from guidedmorph.geometry.resampling import warp_volume
+from guidedmorph.geometry.sampling import unmoved
 from guidedmorph.geometry.space import translation
 from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
@@ -24,8 +25,8 @@ from guidedmorph.quality.checks import measure
 from guidedmorph.quality.overlap import overlaps
 from guidedmorph.quality.tre import target_errors
 from guidedmorph.registration.device import choose_device
+from guidedmorph.registration.labels import warp_segmentation
 from guidedmorph.registration.pipeline import solve
-from guidedmorph.running import warp_segmentation
 from guidedmorph.training.evaluation import measures
 from guidedmorph.training.evaluation.protocol import Protocol, failure
 from guidedmorph.training.evaluation.types import Measure, Outcome
@@ -239,5 +240,5 @@ class _Judge:
                 found["centroid_tre_mm"] = float(np.sqrt(np.mean(errors_mm**2)))
         if self._images:
             fixed_values, scan, inside = self._images
-            found["ssim"] = measures.ssim(fixed_values, warp_volume(scan, transform, device).values, inside)
+            found["ssim"] = measures.ssim(fixed_values, warp_volume(scan, transform).values, inside)
         return {key: value for key, value in found.items() if value is not None}
