@@ -219,6 +219,15 @@ def test_long_names_in_any_script_survive_and_malformed_values_are_not_passed_on
     assert not judges.errors(done.files)
 
 
+@pytest.mark.filterwarnings("ignore:Invalid value")
+def test_what_an_anonymiser_left_in_the_patients_tags_does_not_stop_a_seg(a_pair, tmp_path):
+    odd = {"PatientSex": "U", "PatientBirthDate": "1961-02-03", "StudyDate": "anonymous", "StudyTime": "unknown"}
+    pair = a_pair(odd, odd, labels=[overlapping_labels()])
+    for path in export_dicom(pair.result, tmp_path / "out", **pair.scans).files:
+        found = pydicom.dcmread(path)
+        assert [found.get(name) for name in (*odd, "PatientID")] == ["U", "19610203", "", "", "MRN4711"]
+
+
 @pytest.mark.parametrize(
     ("tags", "cause"),
     [

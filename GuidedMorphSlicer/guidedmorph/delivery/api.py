@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import tempfile
 import warnings
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,7 +18,7 @@ from guidedmorph.delivery.writing import FIXED, write_all
 from guidedmorph.errors import InputError
 from guidedmorph.io import folder
 from guidedmorph.io.dicom import check_outside
-from guidedmorph.io.files import FilePath, check_writable, writing
+from guidedmorph.io.files import FilePath, check_writable, replacing, writing
 from guidedmorph.quality.conclusion import check_usable
 from guidedmorph.series import storage
 
@@ -65,11 +63,14 @@ def export_dicom(
             raise InputError("No scan is DICOM, so there is no patient to file the result under; give their DICOM.")
         if not same_patient:
             filing.check_one_patient(fixed_scan, scans)
-        with _appearing(place) as draft:
+        with replacing(place, "export folder") as draft:  # a series that lacks slices would pass for a whole one
+            draft.mkdir()
             notes = tuple(write_all(draft, opened, parts, fixed_scan, visits))
             names = sorted(path.relative_to(draft) for path in draft.rglob("*.dcm"))
             if all(name.parts[0] == FIXED for name in names):
                 raise InputError("Nothing that was chosen meets the fixed scan's slices; export the images instead.")
+            if place.exists():  # Windows renames nothing over a folder, however empty
+                place.rmdir()
     return Delivery(tuple(Path(out, name) for name in names), notes)
 
 
@@ -107,17 +108,3 @@ def _checked_place(out: FilePath, sources: Sequence[object]) -> Path:
             raise InputError("The export folder is in use; give a new one, so that no two exports are sent as one.")
     check_writable(place.parent, "export folder")
     return place
-
-
-@contextmanager
-def _appearing(place: Path) -> Iterator[Path]:
-    """One rename publishes the folder, since a series that lacks slices would pass for a whole one."""
-    with writing("export folder"):
-        place.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".guidedmorph-", dir=place.parent) as hidden:
-            draft = Path(hidden, "draft")
-            draft.mkdir()
-            yield draft
-            if place.exists():
-                place.rmdir()
-            draft.rename(place)

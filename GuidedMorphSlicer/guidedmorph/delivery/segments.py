@@ -81,10 +81,10 @@ def write_segments(path: Path, labels: Segmentation, base: Scan, derivation: Der
 
 
 def _stand_ins(base: Scan, slices: list[int]) -> list[Dataset]:
-    """Bare slices for highdicom, which refuses a source that lacks a tag or spreads over several multi-frame files."""
-    shared = tags.copied(base.tags, tags.PATIENT, tags.STUDY, tags.FRAME, "SeriesInstanceUID LossyImageCompression")
+    """Bare slices for highdicom, which refuses a source with an odd or absent tag, or of several multi-frame files."""
+    shared = tags.copied(Dataset(), tags.PATIENT, tags.STUDY)  # empty, until the patient's own replace them
+    shared.update(tags.copied(base.tags, tags.FRAME, "StudyInstanceUID SeriesInstanceUID LossyImageCompression"))
     shared.update(plane_tags(base.grid))
-    shared.SpecificCharacterSet = encoding.UTF_8  # highdicom knows fewer spellings of the others than are allowed
     shared.SOPClassUID, shared.Modality = MRImageStorage, "MR"
     positions_lps, found = slice_positions_lps(base), []
     for k in slices:

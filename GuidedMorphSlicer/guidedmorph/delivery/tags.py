@@ -1,5 +1,6 @@
 """Which of a scan's tags a derived object may carry. Only what is listed here is ever copied."""
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime
@@ -83,7 +84,7 @@ def new_series(filed_under: Dataset, sop_class: str, modality: str, number: int,
 def _decoded(source: Dataset, keys: Iterable[str | int]) -> Dataset:
     dataset = Dataset()
     for key in (key for key in keys if key in source):
-        with suppress(ValueError, OverflowError):  # a malformed number or age, for which an archive may refuse a file
+        with suppress(ValueError, OverflowError):  # a malformed number or date, for which an archive may refuse a file
             if not (element := source[key]).is_empty and not element.is_private:
                 dataset.add_new(element.tag, element.VR, _value(element))
     return dataset
@@ -96,11 +97,9 @@ def _value(element: DataElement) -> Any:
     if element.VR == "DS":  # some are longer than the standard allows
         values = [str(value) if len(str(value)) <= 16 else decimals([value])[0] for value in map(DSfloat, values)]
     elif element.VR in ("DA", "TM"):
-        values = [
-            str(value).replace("." if element.VR == "DA" else ":", "") for value in values
-        ]  # as old files part them
-    elif element.VR in ("AS", "IS"):
-        validate_value(element.VR, str(values[0]), config.RAISE)
+        values = [re.sub("[-.]" if element.VR == "DA" else ":", "", str(value)) for value in values]  # the old forms
     elif element.VR in TEXT_KINDS:
         values = list(map(str, values))
+    if element.VR in ("AS", "IS", "DA", "TM"):
+        validate_value(element.VR, str(values[0]), config.RAISE)
     return list(values) if element.VM > 1 else values[0]

@@ -111,9 +111,9 @@ def check_writable(folder: Path, what: str) -> Path:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def replacing(path: Path, what: str = "output file") -> Iterator[Path]:
     """Give a scratch path that takes the place of `path` once it has been written."""
-    with writing("output file"):
+    with writing(what):
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".guidedmorph-", dir=path.parent) as folder:
             scratch = Path(folder, path.name.lower())  # ITK knows its suffixes in lower case only
