@@ -19,7 +19,7 @@ from guidedmorph.io.files import FilePath, split_choice
 from guidedmorph.io.images import check_layout, read_image
 from guidedmorph.io.itk import layers_of
 from guidedmorph.io.limits import checked_grid
-from guidedmorph.io.points import read_points
+from guidedmorph.io.points import check_count, read_points
 from guidedmorph.io.segmentations import from_label_map, segments_of
 from guidedmorph.io.series import read_chosen_frame
 from guidedmorph.io.settings_file import read_settings
@@ -35,7 +35,6 @@ LabelSource: TypeAlias = "ImageSource | Segmentation"
 PointSource: TypeAlias = "FilePath | Points"
 MatrixSource: TypeAlias = "FilePath | sitk.Transform | Array"
 
-MAX_POINTS = 100_000
 MAX_LESIONS = 200
 
 
@@ -143,8 +142,7 @@ def as_points(source: PointSource, what: str, scan: Grid, space: str | None) -> 
     points = source if isinstance(source, Points) else read_points(source, what, space)
     if points.ras.shape[1:] != (3,) or len(points.names) not in (0, len(points.ras)):
         raise InputError(f"The {what} is malformed; give three coordinates for each point, and a name for all or none.")
-    if len(points.ras) > MAX_POINTS:
-        raise InputError(f"The {what} is over the limit of {MAX_POINTS:,} points; split it or thin it out.")
+    check_count(len(points.ras), what)
     if not np.isfinite(points.ras).all(1).any():
         raise InputError(f"The {what} holds no placed points; place some and run again.")
     if not scan.contains(points.ras).any():

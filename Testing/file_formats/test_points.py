@@ -60,6 +60,7 @@ def test_a_file_that_states_its_space_is_believed(tmp_path):
         ("a.csv", "l,p,s\n1,2,3\n1,two,3", "Line 3 .* lacks a number"),
         ("a.csv", "l,p,s\n1,5,2,5,3,5", "Line 2 .* more than 3 values"),
         ("a.csv", "l,p,s\n", "no points"),
+        ("a.csv", "label,l,p,s\na,1,2,3\nb,4,5,6\n\nTotal,5,7,9\n", "Line 5 .* summary"),
         ("a.csv", "1,2,3,4,5,6", "no header"),
         ("a.csv", "r,a,s,x,y,z\n1,2,3,4,5,6", "more than three coordinate columns"),
         ("a.fcsv", FCSV.format("# CoordinateSystem = 2\n", "1,2,3", "4,5,6"), "neither RAS nor LPS"),

@@ -18,6 +18,7 @@ _NAME_COLUMNS = ("label", "name", "id", "point", "landmark")
 _SPACES = {"ras": "ras", "0": "ras", "lps": "lps", "1": "lps"}
 _FCSV_COLUMNS = "id,x,y,z,ow,ox,oy,oz,vis,sel,lock,label,desc,associatedNodeID"
 _FCSV_STATUS_COLUMN = 14  # Slicer writes it without naming it; 2 means placed
+_SUMMARY = re.compile(r"(grand |sub)?(totals?|sum|mean|average) ?:?", re.IGNORECASE)
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -132,6 +133,8 @@ def _rows_under(header: list[str], axes: Sequence[str], lines: list[tuple[int, l
         placed = record.get("defined", "").lower() not in ("0", "false")
         name, position = _row(cells, header, axes, placed, place)
         rows.append((name.removeprefix("'") if _is_formula(name[1:]) else name, position))
+    if len(rows) > 1 and _SUMMARY.fullmatch(lines[-1][1][0]):
+        raise InputError(f"Line {lines[-1][0]} of the {what} looks like a summary, not a point; remove or rename it.")
     return rows
 
 
