@@ -15,13 +15,12 @@ from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.inputs import ImageSource, LabelSource, MatrixSource, PointSource
 from guidedmorph.io import folder
 from guidedmorph.io.files import FilePath
-from guidedmorph.io.fusions import load_fusion
 from guidedmorph.io.previous import PreviousSource
 from guidedmorph.io.results import load_registration
 from guidedmorph.job import read_job
 from guidedmorph.progress import Progress, Steps
 from guidedmorph.quality.conclusion import check_usable
-from guidedmorph.result import Result
+from guidedmorph.result import Result, read_result
 from guidedmorph.settings import Settings
 
 __all__ = ["Result", "apply", "carry", "load", "register"]
@@ -81,45 +80,10 @@ def register(
     `outputs` are the optional files: "warped", "displacement", "transforms", "labels" and "maps" by default, or "html".
     Raises InputError for bad input. A registration that went wrong is returned, with the verdict "failed".
     """
-    steps = Steps(on_progress)
+    options = locals().copy()  # the arguments, and nothing else yet
+    steps = Steps(options.pop("on_progress"))
     with steps("read"):
-        job = read_job(
-            fixed,
-            moving,
-            preset=preset,
-            settings=settings,
-            stop_after=stop_after,
-            device=device,
-            model=model,
-            refine=refine,
-            fixed_mask=fixed_mask,
-            moving_mask=moving_mask,
-            fixed_guidance=fixed_guidance,
-            moving_guidance=moving_guidance,
-            initial=initial,
-            fixed_exclusion=fixed_exclusion,
-            moving_exclusion=moving_exclusion,
-            fixed_lesions=fixed_lesions,
-            moving_lesions=moving_lesions,
-            fixed_baseline=fixed_baseline,
-            moving_baseline=moving_baseline,
-            drive_points=drive_points,
-            previous=previous,
-            targets=targets,
-            cores=cores,
-            fixed_segments=fixed_segments,
-            moving_segments=moving_segments,
-            fixed_spacing=fixed_spacing,
-            fixed_orientation=fixed_orientation,
-            labels=labels,
-            fixed_labels=fixed_labels,
-            fixed_points=fixed_points,
-            moving_points=moving_points,
-            point_space=point_space,
-            warp=warp,
-            outputs=outputs,
-            out=out,
-        )
+        job = read_job(**options)
 
     from guidedmorph.running import run
 
@@ -128,33 +92,7 @@ def register(
 
 def load(result_folder: FilePath) -> Result:
     """Open a result that `register` wrote. An image or label map that has since been removed is left out."""
-    place = Path(result_folder)
-    report = folder.read_pair_report(place)
-    registration = load_registration(place / folder.REGISTRATION)
-    present = [name for name in folder.listed_files(report) if (place / name).exists()]
-
-    def volume(name: str, what: str) -> Volume | None:
-        image = inputs.as_image(place / name, f"result's {what}") if name in present else None
-        return image if isinstance(image, Volume) else None
-
-    labels = tuple(
-        inputs.as_labels(place / name, "result's label map", registration.forward.grid)
-        for name in present
-        if name.startswith(folder.LABELS)
-    )
-    unmatched = None
-    if folder.UNMATCHED in present:
-        unmatched = inputs.as_labels(place / folder.UNMATCHED, "result's unmatched tissue", registration.forward.grid)
-    return Result(
-        registration,
-        volume(folder.WARPED, "warped volume"),
-        labels,
-        report,
-        unmatched,
-        volume(folder.DOUBT, "map of doubt"),
-        load_fusion(place / folder.FUSION) if folder.FUSION in report["files"] else None,
-        place.absolute(),
-    )
+    return read_result(Path(result_folder))
 
 
 def apply(

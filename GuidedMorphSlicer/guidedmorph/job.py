@@ -18,7 +18,7 @@ from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.io import folder
 from guidedmorph.io.files import FilePath
-from guidedmorph.io.previous import Previous, PreviousSource, read_previous
+from guidedmorph.io.previous import Previous, read_previous
 from guidedmorph.io.segmentations import suffix_for
 from guidedmorph.networks.model import Model
 from guidedmorph.presets import PRESETS
@@ -30,7 +30,9 @@ from guidedmorph.targets.types import Biopsy
 
 _MASKS = [f"{side}_{kind}" for side in ("fixed", "moving") for kind in ("mask", "guidance", "exclusion", "lesions")]
 _OF_PROSTATE = ("targets", "cores", "fixed_segments", "moving_segments", "fixed_spacing", "fixed_orientation")
-_NOT_INPUT_FILES = ("out", "outputs", "point_space", "fixed_segments", "moving_segments", "fixed_orientation")
+_OVERRIDES = ("preset", "stop_after", "device", "refine")
+_WORDS = (*_OVERRIDES, "outputs", "point_space", "fixed_segments", "moving_segments", "fixed_orientation")
+_NOT_INPUT_FILES = (*_WORDS, "out", "previous")  # a result may replace the one that it corrects
 _FILES = {
     "transforms": (folder.TRANSFORM, folder.INVERSE_TRANSFORM),
     "displacement": (folder.DISPLACEMENT,),
@@ -97,27 +99,22 @@ def voxel_bytes(outputs: Collection[str], moving_value_bytes: int) -> int:
     return 12 * ("displacement" in outputs) + moving_value_bytes * ("warped" in outputs)
 
 
-def read_job(
-    fixed: inputs.ImageSource,
-    moving: inputs.ImageSource,
-    *,
-    preset: str | None = None,
-    settings: Settings | FilePath | None = None,
-    stop_after: str | None = None,
-    device: str | None = None,
-    refine: bool | None = None,
-    previous: PreviousSource | None = None,
-    **options: Any,
-) -> Job:
-    """Takes the arguments of `register`."""
+def chosen_settings(options: dict[str, Any]) -> tuple[Settings, Previous | None]:
+    """From the arguments of `register`, with the previous result, whose settings hold unless others are given."""
+    settings, previous = options.get("settings"), options.get("previous")
     earlier = None if previous is None else read_previous(previous)
     kept = earlier.settings if earlier and settings is None else settings
-    chosen = inputs.as_settings(kept, preset=preset, stop_after=stop_after, device=device, refine=refine)
+    return inputs.as_settings(kept, **{name: options.get(name) for name in _OVERRIDES}), earlier
+
+
+def read_job(fixed: inputs.ImageSource, moving: inputs.ImageSource, **options: Any) -> Job:
+    """Takes the arguments of `register`."""
+    chosen, earlier = chosen_settings(options)
     files = (given for name, given in options.items() if name not in _NOT_INPUT_FILES)
-    sources = [fixed, moving, settings, *(source for given in files for source in inputs.listed(given))]
-    models = as_models(options.pop("model", None), chosen.preset)
-    options |= models
-    check_combination(options | {"refine": refine, "previous": earlier}, chosen.preset)
+    sources = [fixed, moving, *(source for given in files for source in inputs.listed(given))]
+    options |= as_models(options.pop("model", None), chosen.preset)
+    check_combination(options, chosen.preset)
+    options = {name: given for name, given in options.items() if name not in (*_OVERRIDES, "settings", "previous")}
     own = {name: options.pop(name, None) for name in _OF_PROSTATE}
     if PRESETS[chosen.preset].fits_outlines:
         from guidedmorph.prostate.reading import read_biopsy  # SciPy takes a quarter of a second to load

@@ -1,4 +1,4 @@
-"""What a registration gives back."""
+"""What a registration gives back, and reading it from its folder."""
 
 from __future__ import annotations
 
@@ -6,9 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from guidedmorph import inputs
 from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.geometry.volume import Segmentation, Volume
+from guidedmorph.io import folder
+from guidedmorph.io.fusions import load_fusion
 from guidedmorph.io.itk import image_on
+from guidedmorph.io.results import load_registration
 from guidedmorph.io.transforms import to_itk_transform
 from guidedmorph.targets.types import Fusion
 
@@ -49,3 +53,28 @@ class Result:
 
     def __repr__(self) -> str:
         return f"<Result: {self.verdict}>"
+
+
+def read_result(place: Path, *, with_warped: bool = True) -> Result:
+    """A file that has since been removed is left out. So are the large warped scan and labels, unless `with_warped`."""
+    report = folder.read_pair_report(place)
+    registration = load_registration(place / folder.REGISTRATION)
+    present = [name for name in folder.listed_files(report) if (place / name).exists()]
+
+    def volume(name: str, what: str) -> Volume | None:
+        image = inputs.as_image(place / name, f"result's {what}") if name in present else None
+        return image if isinstance(image, Volume) else None
+
+    def labels(name: str, what: str) -> Segmentation:
+        return inputs.as_labels(place / name, f"result's {what}", registration.forward.grid)
+
+    return Result(
+        registration,
+        volume(folder.WARPED, "warped volume") if with_warped else None,
+        tuple(labels(name, "label map") for name in present if with_warped and name.startswith(folder.LABELS)),
+        report,
+        labels(folder.UNMATCHED, "unmatched tissue") if folder.UNMATCHED in present else None,
+        volume(folder.DOUBT, "map of doubt"),
+        load_fusion(place / folder.FUSION) if folder.FUSION in report["files"] else None,
+        place.absolute(),
+    )

@@ -9,13 +9,12 @@ from guidedmorph import inputs
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.inputs import ImageSource, LabelSource
-from guidedmorph.io import folder
 from guidedmorph.io.dicom import check_outside
 from guidedmorph.io.files import FilePath, check_writable, replacing, suffix_among
 from guidedmorph.io.previous import read_previous
 from guidedmorph.prostate.ultrasound import read_ultrasound
 from guidedmorph.reporting.pair_page import render
-from guidedmorph.result import Result
+from guidedmorph.result import Result, read_result
 
 
 def write_page(
@@ -37,7 +36,7 @@ def write_page(
         raise InputError("The page's name does not end in .html; give one that does.")
     check_outside(Path(out), [scan for scan in (fixed, moving) if isinstance(scan, str | os.PathLike)])
     check_writable(Path(out).parent, "page")
-    result = result if isinstance(result, Result) else _stored(Path(result))
+    result = result if isinstance(result, Result) else read_result(Path(result), with_warped=False)
     scans = {
         "fixed": _ultrasound(fixed, result) if result.fusion else inputs.as_scan(fixed, "fixed scan"),
         "moving": inputs.as_scan(moving, "moving scan"),
@@ -56,20 +55,6 @@ def write_page(
     with replacing(Path(out)) as scratch:
         scratch.write_text(page, "utf-8")
     return Path(out)
-
-
-def _stored(place: Path) -> Result:
-    """Without the warped scan and labels, which are large and which the page does not use."""
-    stored, report = read_previous(place), folder.read_pair_report(place)
-    present = [name for name in folder.listed_files(report) if (place / name).exists()]
-    unmatched = doubt = None
-    if folder.UNMATCHED in present:
-        grid = stored.registration.forward.grid
-        unmatched = inputs.as_labels(place / folder.UNMATCHED, "result's unmatched tissue", grid)
-    if folder.DOUBT in present:
-        image = inputs.as_image(place / folder.DOUBT, "result's map of doubt")
-        doubt = image if isinstance(image, Volume) else None
-    return Result(stored.registration, None, (), report, unmatched, doubt, stored.fusion)
 
 
 def _ultrasound(source: ImageSource, result: Result) -> Volume:
