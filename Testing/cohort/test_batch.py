@@ -5,7 +5,7 @@ import os
 import shutil
 import signal
 import sys
-from contextlib import closing, suppress
+from contextlib import suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -27,8 +27,7 @@ from Testing.dicom_in.phantoms import as_stored, write_series
 import guidedmorph
 from guidedmorph import InputError
 from guidedmorph.carrying import write_item
-from guidedmorph.cohort import store
-from guidedmorph.cohort.engines import Engines
+from guidedmorph.cohort import solving, store
 from guidedmorph.cohort.types import Order
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.prostate_phantom import prostate_pair
@@ -157,14 +156,25 @@ def test_a_prostate_rows_decision_outlasts_a_rerun(tmp_path):
     for name, item in zip(row.values(), items, strict=True):
         write_item(tmp_path / name, item)
     manifest = write_manifest(tmp_path / "pairs.csv", [{"id": "1", "preset": "prostate", **row}])
-    out, options = tmp_path / "out", {"stop_after": "rigid", "device": "cpu"}
+    out, options = tmp_path / "out", {"stop_after": "rigid", "device": "cpu", "outputs": "html"}
     assert not guidedmorph.batch(manifest, out, dry_run=True, **options).failed
     (first,) = guidedmorph.batch(manifest, out, **options).rows
     assert (first["decision"], first["targets"]) == ("undecided", len(pair.moving_targets.ras))
     assert first["gland_dice"] > 0.8
-    guidedmorph.decide(out / "1", "accepted")
-    again = guidedmorph.batch(manifest, out, **options)
-    assert (again.skipped, again.rows[0]["decision"]) == (1, "accepted")
+    for decision in ("accepted", "rejected"):
+        guidedmorph.decide(out / "1", decision)
+        again = guidedmorph.batch(manifest, out, **options)
+        assert (again.skipped, again.rows[0]["decision"]) == (1, decision)
+        assert f"Decision: {decision}" in (out / "cohort.html").read_text("utf-8")
+    assert not (out / "1/targets.csv").exists()
+
+
+@posix_only
+def test_a_row_that_hangs_is_stopped(its_files, tmp_path):
+    os.mkfifo(tmp_path / "never.nrrd")
+    manifest = write_manifest(tmp_path / "pairs.csv", [{"fixed": its_files.fixed, "moving": "never.nrrd"}])
+    (row,) = guidedmorph.batch(manifest, tmp_path / "out", time_limit=0.01).rows
+    assert "stopped after 0.01 minutes" in row["error"] and not engines_of(psutil.Process())
 
 
 @posix_only
@@ -241,10 +251,10 @@ def test_terminating_a_batch_brings_its_table_up_to_date(plain, tmp_path):
 
 
 def test_a_worker_of_another_batch_or_release_writes_nothing(its_files, tmp_path):
-    order, engines = Order(2, {"fixed": its_files.fixed, "moving": its_files.moving}, tmp_path / "1", ""), Engines()
-    with closing(engines), store.claimed(tmp_path) as token:
-        assert "output folder" in engines.run(order, "an earlier token", guidedmorph.__version__).error
-        assert "install the same" in engines.run(order, token, "0.0.1").error
+    order = Order(2, {"fixed": its_files.fixed, "moving": its_files.moving}, tmp_path / "1", "")
+    with store.claimed(tmp_path) as token:
+        assert "output folder" in solving.register(order, "an earlier token", solving._RELEASE, 0).error
+        assert "install the same" in solving.register(order, token, "other code of this version", 0).error
     assert os.listdir(tmp_path) == [store.STATE]
 
 

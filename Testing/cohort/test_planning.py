@@ -8,10 +8,11 @@ import subprocess
 from pathlib import Path, PureWindowsPath
 
 import dask
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from Testing.cohort.batches import write_manifest
+from Testing.cohort.batches import engines_of, write_manifest
 
 import guidedmorph
 from guidedmorph import InputError
@@ -51,8 +52,8 @@ def test_a_manifest_holds_the_options_of_register_as_people_write_them(tmp_path)
     (row,) = rows_of(
         tmp_path,
         "\ufeffOur pairs\r\n\r\nID;Fixed;Moving;Labels 2;Labels;Fixed spacing;Refine;Stop-after;Fixed drive points;"
-        "Moving drive points;Fixed segments;Notes\r\n;;;\r\n"
-        "007;dicom\\Zoë::series=5;b;d;c;0,5 x 0,5 x 1;NO;Affine;e;f;PZ;x\r\n",
+        "Moving drive points;Fixed segments;Fixed date\r\n;;;\r\n"
+        "007;dicom\\Zoë::series=5;b;d;c;0,5 x 0,5 x 1;NO;Affine;e;f;PZ;1.2.2024\r\n",
     )
     assert (row.id, row.fault) == ("007", None)
     assert row.arguments == {
@@ -80,10 +81,11 @@ def test_training_still_takes_a_batchs_columns_for_the_labs_own(tmp_path):
         ("id,fixed,moving,no-refine\n1,a,b,yes\n", "name it refine"),
         ("id,fixed,moving,drive_points\n1,a,b,c\n", "name it fixed_drive_points"),
         ("id,fixed,moving,labels,labels2\n1,a,b,c,d\n", "labels, labels_2"),
+        ("id,fixed,moving,moving_seg\n1,a,b\n2,a,b,c.NII.gz\n", "moving_seg holds files"),
         ("id,fixed\n1,a\n", "nothing in a column named moving"),
         ("id,fixed,moving\n" + "1,a,b\n" * 100_001, "over the limit"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_manifest_that_is_wrong_as_a_whole_is_refused(tmp_path, text, cause):
     with pytest.raises(InputError, match=cause):
@@ -116,6 +118,16 @@ def test_a_dry_run_names_each_rows_cause_and_writes_nothing(its_files, a_command
     assert f"1 to run, 0 unchanged, {len(bad)} refused" in done.printed and "Doe" not in "".join(done.notes)
     for number, cause in enumerate(bad, 3):
         assert any(re.match(f"Row {number}: .*{cause}", line) for line in done.notes), cause
+
+
+def test_a_dry_run_that_is_shared_among_processes_finds_the_same(its_files, tmp_path, monkeypatch):
+    rows = [{"fixed": its_files.fixed, "moving": moving} for moving in (its_files.moving, "none.nrrd") * 3]
+    manifest = write_manifest(tmp_path / "pairs.csv", rows)
+    alone = guidedmorph.batch(manifest, tmp_path / "out", dry_run=True)
+    monkeypatch.setattr("guidedmorph.cohort.dry_run._ALONE_SECONDS", 0)
+    shared = guidedmorph.batch(manifest, tmp_path / "out", dry_run=True, workers=2)
+    assert (shared.rows, shared.needed_bytes) == (alone.rows, alone.needed_bytes)
+    assert [row["status"] for row in shared.rows] == ["pending", "error"] * 3 and not engines_of(psutil.Process())
 
 
 @pytest.mark.parametrize(("outputs", "most"), [(None, 2.5), ("none", 4)])  # a spline covers only the organ
@@ -155,6 +167,7 @@ def test_a_folder_or_an_option_that_would_fail_every_row_is_refused(its_files, t
             "is a file": {"out": manifest},
             "no output 'field'": {"outputs": ["field"]},
             "give 1 or more": {"workers": 0},
+            "above 0": {"time_limit": 0},
             "does not exist": {"model": "none.safetensors"},
             "No Dask scheduler": {"scheduler": f"tcp://127.0.0.1:{unheard.getsockname()[1]}"},
             "its scheduler file": {"scheduler": tmp_path / "none.json"},

@@ -163,7 +163,7 @@ def test_a_target_is_drawn_with_its_margin_and_listed_in_lps(a_fusion):
     for figure in figures(page, "target-1", "fixed"):
         across_mm = np.ptp(outline_xy(figure, "margin"), axis=0) * mm_per_pixel(figure)
         assert_allclose(across_mm, 2 * row["margin_mm"], atol=1)
-    listed = re.search(r"1 point (\S+) (\S+) (\S+) (\S+)", words(page).replace("\N{MINUS SIGN}", "-")).groups()
+    listed = re.search(r"1 \(point\) (\S+) (\S+) (\S+) (\S+)", words(page).replace("\N{MINUS SIGN}", "-")).groups()
     assert_allclose(np.array(listed[:3], float), a_fusion.pair.fixed_targets.lps[0], atol=2)
     assert float(listed[3]) == round(row["margin_mm"], 1) and 'id="target-3"' in page
 

@@ -12,8 +12,9 @@ from time import monotonic
 from typing import Any
 
 from guidedmorph import extras, inputs
-from guidedmorph.cohort import checking, records, sizing, store, table
+from guidedmorph.cohort import records, sizing, store, table
 from guidedmorph.cohort.cluster import Cluster, existing_cluster, local_cluster
+from guidedmorph.cohort.dry_run import check_all
 from guidedmorph.cohort.orders import make_orders
 from guidedmorph.cohort.types import FAILURES, Cohort, OnTally, Order, TableRow, Tally
 from guidedmorph.errors import InputError
@@ -42,6 +43,7 @@ def batch(
     outputs: Collection[str] | str | None = None,
     workers: int | None = None,
     scheduler: FilePath | None = None,
+    time_limit: float = 60,
     dry_run: bool = False,
     on_progress: OnTally | None = None,
 ) -> Cohort:
@@ -49,12 +51,15 @@ def batch(
 
     The options from `preset` to `outputs` are those of `register`, for the rows that do not give their own.
     Rows whose results are current are skipped. `workers` is how many run at once on this computer; `scheduler` is the
-    address or file of a Dask scheduler to use instead. `dry_run` only checks the rows and estimates the disk space.
+    address or file of a Dask scheduler to use instead. A row is stopped after `time_limit` minutes.
+    `dry_run` only checks the rows and estimates the disk space.
     Raises InputError for a bad manifest, option or output folder. A bad row is returned, with the status "error".
     """
     extras.require("batch")
     if workers is not None and (scheduler is not None or not isinstance(workers, int) or workers < 1):
         raise InputError("The number of workers is for this computer alone; give 1 or more, and no scheduler.")
+    if not isinstance(time_limit, int | float) or not time_limit > 0:
+        raise InputError("The time limit is the minutes that one row may take; give a number above 0.")
     overrides: dict[str, Any] = {"preset": preset, "stop_after": stop_after, "device": device, "refine": refine}
     chosen = inputs.as_settings(settings, **overrides)
     shared = overrides | {
@@ -70,7 +75,10 @@ def batch(
     for number, fault in faults.items():
         ledger.enter(number, table.error_cells(fault))
     if dry_run:
-        needed_bytes = _check(ledger.without_current(orders), ledger)
+        needed_bytes = 0
+        for order, answer in check_all(ledger.without_current(orders), workers, time_limit):
+            needed_bytes += answer.needed_bytes
+            ledger.enter(order.number, table.error_cells(answer.error) if answer.error else {}, is_timed=True)
         return Cohort(ledger.rows, ledger.skipped, place, needed_bytes, shutil.disk_usage(nearest).free)
 
     with store.claimed(place) as token:
@@ -79,11 +87,11 @@ def batch(
         try:
             if left and scheduler is not None:
                 with existing_cluster(scheduler, token) as cluster:
-                    _run(left, cluster, ledger)
+                    _run(left, cluster, ledger, time_limit)
             elif left:
                 number = min(len(left), workers or sizing.worker_count(left, chosen.device))
                 with local_cluster(number, token, store.scratch_folder(place)) as cluster:
-                    _run(left, cluster, ledger)
+                    _run(left, cluster, ledger, time_limit)
         finally:
             for order in orders:
                 _tidy(order.out)
@@ -142,8 +150,8 @@ class _Ledger:
         self.publish_at = monotonic() + max(_PUBLISH_EVERY_SECONDS, 200 * (monotonic() - began))
 
 
-def _run(orders: Sequence[Order], cluster: Cluster, ledger: _Ledger) -> None:
-    for ended in cluster.run(orders):
+def _run(orders: Sequence[Order], cluster: Cluster, ledger: _Ledger, limit_minutes: float) -> None:
+    for ended in cluster.run(orders, limit_minutes):
         if not ledger.workers and cluster.workers and not ended:  # a queue's wait says nothing about the pace
             ledger.restart_clock()
         ledger.workers = cluster.workers
@@ -157,19 +165,6 @@ def _run(orders: Sequence[Order], cluster: Cluster, ledger: _Ledger) -> None:
         if monotonic() > ledger.publish_at:
             with suppress(InputError):  # a disk may have room again by the end
                 ledger.publish()
-
-
-def _check(orders: Sequence[Order], ledger: _Ledger) -> int:
-    """Returns the bytes that the sound rows will take."""
-    needed_bytes, check = 0, checking.Checker()
-    for order in orders:
-        try:
-            needed_bytes += check(order)
-        except InputError as error:
-            ledger.enter(order.number, table.error_cells(str(error)), is_timed=True)
-        else:
-            ledger.enter(order.number, {}, is_timed=True)
-    return needed_bytes
 
 
 def _model_paths(model: FilePath | Sequence[FilePath] | None) -> list[Path]:

@@ -7,15 +7,14 @@ from typing import Any
 from guidedmorph import inputs
 from guidedmorph.choosing_models import as_models
 from guidedmorph.cohort import records
-from guidedmorph.cohort.types import Order
+from guidedmorph.cohort.types import Answer, Order
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.points import Points
 from guidedmorph.io import folder, points, surfaces
 from guidedmorph.io.files import suffix_among
 from guidedmorph.io.headers import Layout, missing_geometry, read_layout
-from guidedmorph.io.previous import read_previous
-from guidedmorph.job import check_combination, files_of, voxel_bytes
+from guidedmorph.job import check_combination, chosen_settings, files_of, voxel_bytes
 from guidedmorph.presets import PRESETS
 from guidedmorph.settings import Settings
 
@@ -51,12 +50,10 @@ class Checker:
         self._layout = lru_cache(64)(read_layout)
         self._models = lru_cache(4)(as_models)
 
-    def __call__(self, order: Order) -> int:
-        """Returns the bytes that the row's result will take. Raises InputError as `register` would."""
+    def __call__(self, order: Order) -> Answer:
+        """With the bytes that the row's result will take. Raises InputError as `register` would."""
         options = order.options
-        earlier = read_previous(options["previous"]) if "previous" in options else None
-        overrides = {name: options.get(name) for name in ("preset", "stop_after", "device", "refine")}
-        settings = inputs.as_settings(options.get("settings") or (earlier.settings if earlier else None), **overrides)
+        settings, _ = chosen_settings(options)
         given = options | {"model": None} | self._models(tuple(inputs.listed(options.get("model"))), settings.preset)
         check_combination(given, settings.preset)
         is_prostate = PRESETS[settings.preset].fits_outlines
@@ -86,7 +83,7 @@ class Checker:
         inputs.as_matrix_ras(options.get("initial"), "initial transform")
         if order.out.exists() and not records.has_remains(order):
             folder.check_output_folder(order.out, files_of(options["outputs"]), inputs=(), needed_bytes=0)
-        return _needed_bytes(options["outputs"], fixed, moving, label_bytes, is_prostate)
+        return Answer(needed_bytes=_needed_bytes(options["outputs"], fixed, moving, label_bytes, is_prostate))
 
 
 def scan_voxels(order: Order) -> int:

@@ -13,11 +13,11 @@ from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from guidedmorph import __version__
 from guidedmorph.cohort import engines
 from guidedmorph.cohort.types import Answer, Order
 from guidedmorph.errors import InputError
 from guidedmorph.io.files import FilePath, writing
+from guidedmorph.io.fingerprints import code_digest
 
 if TYPE_CHECKING:
     from distributed import Client, Future
@@ -46,19 +46,21 @@ class Cluster:
         self._client, self._token, self._own = client, token, own
         self._counted_at = -float("inf")
 
-    def run(self, orders: Sequence[Order]) -> Iterator[tuple[Order, Answer] | None]:
+    def run(self, orders: Sequence[Order], limit_minutes: float) -> Iterator[tuple[Order, Answer] | None]:
         """Each order as it ends, and None now and then. A row whose worker died is tried once more at the end."""
         again = []
-        for ended in self._run(orders, attempt=1):
+        for ended in self._run(orders, limit_minutes, attempt=1):
             if ended and ended[1].has_died:
                 again.append(ended[0])
             else:
                 yield ended
         if self._own and again:  # it may have lacked the memory that the others held
             self._own.keep_only(1)
-        yield from self._run(again, attempt=2)
+        yield from self._run(again, limit_minutes, attempt=2)
 
-    def _run(self, orders: Sequence[Order], attempt: int) -> Iterator[tuple[Order, Answer] | None]:
+    def _run(
+        self, orders: Sequence[Order], limit_minutes: float, attempt: int
+    ) -> Iterator[tuple[Order, Answer] | None]:
         waiting, running = deque(orders), dict[Any, Order]()
         ended: queue.Queue[Future[Answer]] = queue.Queue()
         while waiting or running:
@@ -68,7 +70,9 @@ class Cluster:
             while waiting and len(running) < most:
                 order = waiting.popleft()
                 key = f"guidedmorph-{self._token}-{attempt}-{order.number}"
-                future = self._client.submit(engines.register_row, order, self._token, __version__, key=key)
+                future = self._client.submit(
+                    engines.register_row, order, self._token, code_digest(), limit_minutes, key=key
+                )
                 running[future] = order
                 future.add_done_callback(ended.put)
             try:

@@ -1,7 +1,7 @@
 """The Dask task, which hands its row to a warm process of its own.
 
 A pair that crashes or exhausts memory then takes no Dask worker with it, and never holds the GIL that the worker's
-heartbeat needs. Nor does a nanny's memory limit count it. Nothing here imports torch.
+heartbeat needs. One that hangs can be ended, as a thread cannot. Nothing here imports torch.
 """
 
 import os
@@ -11,10 +11,12 @@ import sys
 import threading
 from contextlib import suppress
 from itertools import count
+from time import monotonic
 
 from guidedmorph.cohort.types import Answer, Order
 
 DIED = "Its worker died twice, which too little memory can cause; run the batch again, or register this pair alone."
+_LATE = "It was stopped after {:g} minutes; check that its files can be read, or raise --time-limit."
 
 # One thread does the most work for a core, and makes a result independent of how many workers there are.
 _THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS")
@@ -25,7 +27,8 @@ _ALLOCATOR = {"GLIBC_TUNABLES": "glibc.malloc.mmap_max=0:glibc.malloc.trim_thres
 class Engines:
     """Those that one batch has in this process: one for each thread that works for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, duty: str = "register") -> None:
+        self._duty = duty
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
         self._busy: set[int] = set()
         self._is_closed = False
@@ -36,7 +39,7 @@ class Engines:
             for slot in range(number):
                 self._living(slot)
 
-    def run(self, order: Order, token: str, version: str) -> Answer:
+    def run(self, *request: object, limit_minutes: float) -> Answer:
         with self._lock:
             if self._is_closed:
                 return Answer(error=DIED, has_died=True)
@@ -44,14 +47,20 @@ class Engines:
             process = self._living(slot)
             self._busy.add(slot)
         assert process.stdin and process.stdout
+        limit_seconds, began = min(60 * limit_minutes, threading.TIMEOUT_MAX), monotonic()
+        alarm = threading.Timer(limit_seconds, process.kill)
+        alarm.start()
         try:
-            process.stdin.write(pickle.dumps((order, token, version)))
+            process.stdin.write(pickle.dumps(request))
             process.stdin.flush()
             return pickle.load(process.stdout)
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
             _end(process)
+            if monotonic() - began >= limit_seconds:
+                return Answer(error=_LATE.format(limit_minutes))
             return Answer(error=DIED, has_died=True)
         finally:
+            alarm.cancel()
             self._busy.discard(slot)
 
     def keep_only(self, number: int) -> None:
@@ -71,9 +80,11 @@ class Engines:
         self.keep_only(0)
 
     def _living(self, slot: int) -> subprocess.Popen[bytes]:
+        if slot in self._processes and self._processes[slot].poll() is not None:
+            _end(self._processes.pop(slot))
         if slot not in self._processes:
             self._processes[slot] = subprocess.Popen(
-                [sys.executable, "-P", "-m", "guidedmorph.cohort.engine", str(slot)],
+                [sys.executable, "-P", "-m", "guidedmorph.cohort.engine", self._duty, str(slot)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,  # libraries name files there, and paths may identify a patient
@@ -86,12 +97,12 @@ OF_BATCH: dict[str, Engines] = {}
 """By the batch's token."""
 
 
-def register_row(order: Order, token: str, version: str) -> Answer:
-    """`version` is the release that sent the order."""
+def register_row(order: Order, token: str, release: str, limit_minutes: float) -> Answer:
+    """`release` is the digest of the code that sent the order."""
     for earlier in list(OF_BATCH.values()):  # a cluster's worker may serve batch after batch
         earlier.release_ended()
     try:
-        return OF_BATCH.setdefault(token, Engines()).run(order, token, version)
+        return OF_BATCH.setdefault(token, Engines()).run(order, token, release, limit_minutes=limit_minutes)
     except OSError as error:
         return Answer(error=f"Its process could not be started ({error.strerror}); use fewer workers.", has_died=True)
 

@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from guidedmorph import __version__
 from guidedmorph.cohort import store
 from guidedmorph.cohort.records import sources_of
 from guidedmorph.cohort.types import Order
@@ -38,7 +37,7 @@ def _order(row: Row, shared: dict[str, Any], out: Path) -> Order:
     own = {name: value for name, value in (row.arguments | {"preset": row.preset}).items() if value is not None}
     options = dict(sorted((shared | own).items()))
     options["outputs"] = sorted(as_outputs(options.get("outputs")))
-    recipe = digest_of([__version__, code_digest(), _without_paths(options)])
+    recipe = digest_of([code_digest(), _without_paths(options)])
     order = Order(row.number, options, out / store.folder_name(row.id), recipe)
     for source in sources_of(order):
         split_choice(source)

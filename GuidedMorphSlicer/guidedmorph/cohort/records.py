@@ -57,11 +57,13 @@ def whole_result(order: Order) -> tuple[Record, dict[str, Any]] | None:
     try:
         report = folder.read_report(order.out)
         checksums = report.get("label_checksums", {})
+        # Accepting or rejecting a prostate result writes its report and its exports again, and alters its page.
+        is_amended = _stamp(order.out / folder.REPORT) != record.files.get(folder.REPORT)
+        is_decided = is_amended and "decision" in report and report.get("seconds") == record.step_seconds
         for name in folder.listed_files(report):
             if _stamp(order.out / name) == record.files.get(name):
                 continue
-            # Accepting or rejecting a prostate result writes its report and its exports again.
-            if name == folder.REPORT and "decision" in report and report.get("seconds") == record.step_seconds:
+            if is_decided and name in (folder.REPORT, folder.PAGE):
                 continue
             if name not in checksums or folder.checksum(order.out / name) != checksums[name]:
                 return None

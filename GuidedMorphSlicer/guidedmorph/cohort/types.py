@@ -27,6 +27,7 @@ class Answer:
 
     cells: TableRow | None = None  # a network file system may show the result itself only later
     error: str | None = None
+    needed_bytes: int = 0  # by a dry run's estimate
     was_current: bool = False
     has_died: bool = False  # which may be no fault of the row
     is_fatal: bool = False  # every row that the worker takes would fail alike

@@ -36,6 +36,7 @@ MAX_ROWS = 100_000
 
 _OTHER_NAMES = {"moving_labels": "labels", "patient_id": "patient", "fixed_image": "fixed", "moving_image": "moving"}
 _OTHER_SPLITS = {"training": "train", "val": "validation", "valid": "validation", "testing": "test"}
+_FILE_NAME = re.compile(r"\.(nrrd|nhdr|nii|gz|mha|mhd|dcm|stl|csv|fcsv|json)$", re.IGNORECASE)
 _TRUTHS = dict.fromkeys(("true", "yes", "1"), True) | dict.fromkeys(("false", "no", "0"), False)
 
 
@@ -123,6 +124,7 @@ def _rows(path: FilePath, files: Sequence[str], words: Sequence[str]) -> list[Ro
     if words:
         files = [*files, *(name for name in header if _list_of(name) in files)]
         words = [*words, *(name for name in header if _list_of(name) in words)]
+        _check_unused_files(header, lines, files, words)
     _check_header(header, {*files, *words, *WORDS})
     if not lines:
         raise InputError("The manifest has no rows under its header; add one for each pair.")
@@ -160,6 +162,21 @@ def _check_header(header: list[str], known: set[str]) -> None:
             raise InputError(f"The manifest has a column {name}; name a list's columns as in labels, labels_2.")
         if name not in known and (near := get_close_matches(name, known - set(header), 1, 0.8)):
             raise InputError(f"The manifest has a column {name}; name it {near[0]}, or something less like that.")
+
+
+def _check_unused_files(
+    header: list[str], lines: list[tuple[int, list[str]]], files: Sequence[str], words: Sequence[str]
+) -> None:
+    """Files under a name such as moving_seg were meant to be used. A mere typo is left to `_check_header`."""
+    for index, name in enumerate(header):
+        is_unused = name.startswith(("fixed_", "moving_")) and not (
+            name in words or get_close_matches(name, files, 1, 0.9)
+        )
+        if is_unused and any(_FILE_NAME.search(cell) for _, cells in lines for cell in cells[index : index + 1]):
+            raise InputError(
+                f"The manifest's column {name} holds files that a batch would not use; name it after an option, such "
+                "as labels, fixed_mask or fixed_points, or take fixed and moving out of its name."
+            )
 
 
 def _row(

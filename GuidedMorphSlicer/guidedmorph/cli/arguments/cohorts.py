@@ -12,5 +12,6 @@ def add_commands(command: NewCommand) -> None:
     add("--dry-run", action="store_true", help="only check every row and estimate the disk space")
     add("--workers", metavar="N", type=int, help="pairs at once; default: one to a GPU, or to a core if there is none")
     add("--scheduler", metavar="ADDRESS", help="use an existing Dask cluster: its address or its scheduler file")
+    add("--time-limit", metavar="MINUTES", type=float, default=60, help="for each row; default: %(default)s")
     add("--point-space", choices=("ras", "lps"), type=str.lower, help="for point files and models that do not say")
     add_fit_options(batch)
