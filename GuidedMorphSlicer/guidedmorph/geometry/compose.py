@@ -3,7 +3,7 @@
 import numpy as np
 
 from guidedmorph.geometry.grid import Grid
-from guidedmorph.geometry.space import Array, apply_matrix
+from guidedmorph.geometry.space import apply_matrix
 from guidedmorph.geometry.spline import ZERO_LAYERS, SplineField
 from guidedmorph.geometry.transform import Registration, Transform
 
@@ -50,18 +50,9 @@ def _fitted(first: Transform, second: SplineField, lattice: Grid) -> SplineField
     """The spline that passes through the composed displacement at each knot."""
     from scipy import ndimage  # SciPy takes a quarter of a second to load
 
-    knots_ras = lattice.voxel_centres_ras()
-    shift_mm = _shift_mm(first.field, knots_ras) if first.field else np.zeros_like(knots_ras)
-    further_mm = _shift_mm(second, apply_matrix(first.affine_ras, knots_ras + shift_mm))
-    shift_mm += further_mm @ np.linalg.inv(first.affine_ras[:3, :3]).T
+    shift_mm = first.field.on(lattice) if first.field else np.zeros((*lattice.shape, 3))
+    reached_ras = apply_matrix(first.affine_ras, lattice.voxel_centres_ras() + shift_mm).reshape(-1, 3)
+    shift_mm += (second.shifts_mm(reached_ras) @ np.linalg.inv(first.affine_ras[:3, :3]).T).reshape(shift_mm.shape)
     coefficients_mm = [np.pad(ndimage.spline_filter(shift_mm[..., axis]), ZERO_LAYERS) for axis in range(3)]
     knots = lattice.parallel([-ZERO_LAYERS] * 3, lattice.size + 2 * ZERO_LAYERS)
     return SplineField(np.array(coefficients_mm, np.float32), knots)
-
-
-def _shift_mm(field: SplineField, points_ras: Array) -> Array:
-    """Like `field.at` without the derivatives, and several times quicker."""
-    from scipy import ndimage
-
-    kji = np.moveaxis(field.knots.to_ijk(points_ras), -1, 0)[::-1]
-    return np.stack([ndimage.map_coordinates(part, kji, prefilter=False) for part in field.coefficients_mm], axis=-1)

@@ -1,5 +1,6 @@
 """Cubic B-spline displacement fields, which ITK and Slicer evaluate by the same rule as we do."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +11,14 @@ from guidedmorph.geometry.space import Array
 ZERO_LAYERS = 3
 """ITK stops evaluating a spline one knot inside its lattice and Slicer does not; these zeros make them agree."""
 
+_AROUND = np.arange(-1, 3)
+_POINTS_AT_ONCE = 1024
+
 
 def basis(offsets: Array) -> Array:
     """The weight of a knot at these offsets from it, in knot spacings."""
-    t = np.abs(offsets)
-    return (np.maximum(2 - t, 0) ** 3 - 4 * np.maximum(1 - t, 0) ** 3) / 6
+    outer, inner = (np.maximum(reach - np.abs(offsets), 0) for reach in (2, 1))
+    return (outer * outer * outer - 4 * inner * inner * inner) / 6  # a power takes several times as long
 
 
 def basis_slope(offsets: Array) -> Array:
@@ -34,13 +38,35 @@ class SplineField:
     coefficients_mm: Array  # float32 (3, K, J, I), components R, A, S
     knots: Grid
 
+    def shifts_mm(self, points_ras: Array) -> Array:
+        """Displacements (N, 3)."""
+        return self._terms(points_ras, [basis])[:, :, 0, 0, 0]
+
+    def on(self, grid: Grid) -> Array:
+        """Displacements (K, J, I, 3) at the voxels of a parallel grid."""
+        k, j, i = map(basis, offsets_from(self.knots, grid))
+        return np.moveaxis(j @ np.einsum("kn,cnji->ckji", k, self.coefficients_mm) @ i.T, 0, -1)
+
     def at(self, points_ras: Array) -> tuple[Array, Array]:
         """Displacements (N, 3) and their derivatives (N, component, axis)."""
-        ijk = np.clip(self.knots.to_ijk(points_ras), 1, self.knots.size - 2)
-        near = np.minimum(ijk.astype(int), self.knots.size - 3)[..., None] + np.arange(-1, 3)
-        offsets = ijk[..., None] - near
-        i, j, k = np.moveaxis(np.stack([basis(offsets), basis_slope(offsets)], axis=2), 1, 0)
-        block = self.coefficients_mm[:, near[:, 2, :, None, None], near[:, 1, None, :, None], near[:, 0, None, None, :]]
-        terms = np.einsum("cnkji,nxi,nyj,nzk->ncxyz", block, i, j, k, optimize=["einsum_path", (0, 1), (0, 2), (0, 1)])
+        terms = self._terms(points_ras, [basis, basis_slope])
         per_knot = np.stack([terms[..., 1, 0, 0], terms[..., 0, 1, 0], terms[..., 0, 0, 1]], axis=-1)
         return terms[..., 0, 0, 0], per_knot @ self.knots.ras_to_ijk[:3, :3]
+
+    def _terms(self, points_ras: Array, weights: Sequence[Callable[[Array], Array]]) -> Array:
+        """(N, component, i, j, k): the knots around each point, summed with each choice of weights on each axis."""
+        size = self.knots.size
+        coefficients_mm, steps = self.coefficients_mm.reshape(3, -1), np.array([1, size[0], size[0] * size[1]])
+        around = (_AROUND[:, None, None] * steps[2] + _AROUND[:, None] * steps[1] + _AROUND)[..., None]
+
+        def summed(some_ras: Array) -> Array:  # with the points last, so that NumPy's inner loops are long
+            ijk = np.clip(self.knots.to_ijk(some_ras), 1, size - 2)
+            cell = np.minimum(ijk.astype(int), size - 3)
+            offsets = np.ascontiguousarray((ijk - cell).T)[:, None] - _AROUND[:, None]
+            i, j, k = np.stack([weight(offsets) for weight in weights], axis=1)
+            block = coefficients_mm.take(cell @ steps + around, axis=1, mode="clip").astype(float)
+            lines = np.einsum("czjin,yjn->cyzin", np.einsum("ckjin,zkn->czjin", block, k), j)
+            return np.einsum("cyzin,xin->cxyzn", lines, i)
+
+        parts = np.array_split(points_ras, 1 + len(points_ras) // _POINTS_AT_ONCE)
+        return np.moveaxis(np.concatenate([summed(part) for part in parts], axis=-1), -1, 0)

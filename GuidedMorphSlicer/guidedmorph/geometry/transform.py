@@ -26,7 +26,8 @@ class Transform:
     grid: Grid
 
     def __call__(self, points_ras: Array) -> Array:
-        return self.linearised(points_ras)[0]
+        points_ras = np.asarray(points_ras, dtype=float)
+        return apply_matrix(self.affine_ras, points_ras + (self.field.shifts_mm(points_ras) if self.field else 0))
 
     def linearised(self, points_ras: Array) -> tuple[Array, Array]:
         """Where points (N, 3) go, and the map's derivative (N, 3, 3) there."""
@@ -45,15 +46,17 @@ class Registration:
 
     def moving_to_fixed(self, points_ras: Array) -> Array:
         """The exact inverse, as Slicer computes it; NaN for a point that cannot be mapped."""
+        points_ras = np.asarray(points_ras)
         found = self.inverse(points_ras)
+        unsolved = np.arange(len(found))
         for _ in range(_NEWTON_STEPS):
-            reached, slope = self.forward.linearised(found)
-            miss = reached - points_ras
-            unsolved = np.abs(miss).max(-1) > _SOLVED_MM
-            if not unsolved.any():
+            reached, slope = self.forward.linearised(found[unsolved])
+            miss = reached - points_ras[unsolved]
+            is_far = np.abs(miss).max(-1) > _SOLVED_MM
+            if not len(unsolved := unsolved[is_far]):
                 break
-            step = np.linalg.solve(slope, miss[..., None])[..., 0]
+            step = np.linalg.solve(slope[is_far], miss[is_far, :, None])[..., 0]
             # The start is close, so a long step can only be an overshoot.
-            found -= step / np.maximum(1, np.linalg.norm(step, axis=-1, keepdims=True))
+            found[unsolved] -= step / np.maximum(1, np.linalg.norm(step, axis=-1, keepdims=True))
         found[unsolved] = np.nan
         return found

@@ -12,9 +12,10 @@ from guidedmorph.geometry.lookup import warp_nearest
 from guidedmorph.geometry.sampling import CPU, unmoved
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
-from guidedmorph.quality.figures import Figures, dice, figure
+from guidedmorph.quality.figures import Figures, figure
 
 _SURFACE_SAMPLES = 20_000
+_FEW_POINTS = 2000  # starting threads for fewer takes longer than the search
 
 
 def overlaps(
@@ -28,6 +29,10 @@ def overlaps(
         return (layer if layer.grid.matches(grid) else warp_nearest(layer, unmoved(grid), device)).values
 
     @cache
+    def dice_of(first: Volume, second: Volume) -> Callable[[int, int], float | None]:
+        return _dice_by_value(on_grid(first), on_grid(second))
+
+    @cache
     def outline(layer: Volume, value: int) -> KDTree:
         ijk, values = surface_of(layer)
         return KDTree(layer.grid.to_ras(ijk[values == value]), leafsize=32, balanced_tree=False)
@@ -37,7 +42,7 @@ def overlaps(
             return None
         first, second = fixed.layers[a.layer], others.layers[b.layer]
         return {
-            "dice": dice(on_grid(first) == a.value, on_grid(second) == b.value),
+            "dice": dice_of(first, second)(a.value, b.value),
             "hd95_mm": _hd95_mm(outline(first, a.value), outline(second, b.value)),
         }
 
@@ -81,6 +86,20 @@ def _sole(segments: list[Segment], key: Callable[[Segment], Hashable]) -> dict[H
     return {found: group[0] for found, group in groups.items() if len(group) == 1}
 
 
+def _dice_by_value(first: Array, second: Array) -> Callable[[int, int], float | None]:
+    """Counts once for all labels. Within a run of voxels neither map changes, and runs are few."""
+    first, second = first.reshape(-1), second.reshape(-1)
+    starts = np.flatnonzero(np.append(True, (first[1:] != first[:-1]) | (second[1:] != second[:-1])))
+    lengths, firsts, seconds = np.diff(starts, append=len(first)), first[starts], second[starts]
+
+    def dice(a: int, b: int) -> float | None:
+        in_first, in_second = firsts == a, seconds == b
+        total = lengths[in_first].sum() + lengths[in_second].sum()
+        return figure(2 * lengths[in_first & in_second].sum() / total) if total else None
+
+    return dice
+
+
 def _surface(layer: Volume) -> tuple[Array, Array]:
     """Indices (N, 3) and values of the labelled voxels that touch another value, or the grid's edge, by a face."""
     values = layer.values
@@ -104,4 +123,5 @@ def _hd95_mm(a: KDTree, b: KDTree) -> float | None:
 def _percentile_95_mm(points_ras: Array, surface: KDTree) -> float:
     if len(points_ras) > _SURFACE_SAMPLES:
         points_ras = points_ras[np.sort(np.random.default_rng(0).choice(len(points_ras), _SURFACE_SAMPLES, False))]
-    return float(np.percentile(surface.query(points_ras, workers=torch.get_num_threads())[0], 95))
+    workers = torch.get_num_threads() if len(points_ras) > _FEW_POINTS else 1
+    return float(np.percentile(surface.query(points_ras, workers=workers)[0], 95))
