@@ -1,9 +1,10 @@
-"""Saying what a path holds. Nothing here imports torch, or gives a path, a date, a person or a point's name."""
+"""Saying what a path holds. Nothing here imports torch, or gives a path, a date or a person."""
 
 from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,16 @@ from guidedmorph.geometry.volume import Segmentation
 from guidedmorph.io import folder, headers, images, points, series, surfaces
 from guidedmorph.io.dicom import is_dicom
 from guidedmorph.io.dicom.catalogue import read_catalogue
-from guidedmorph.io.dicom.describing import described, grid_facts
+from guidedmorph.io.dicom.describing import described, grid_facts, segment_facts
 from guidedmorph.io.files import FilePath, read_json, read_text, readable, split_choice, suffix_among
+from guidedmorph.io.itk import grid_of
 from guidedmorph.io.limits import check_size, checked_grid
 from guidedmorph.io.mammograms import read_mammogram
 from guidedmorph.io.manifest import read_batch_manifest
 from guidedmorph.io.model_file import model_summary, read_model
 from guidedmorph.io.results import load_registration
 from guidedmorph.io.settings_file import read_settings
-from guidedmorph.io.transforms import matrix_ras_of, read_transform
+from guidedmorph.io.transforms import DeformableError, matrix_ras_of, read_transform
 
 Facts = dict[str, Any]
 
@@ -33,11 +35,12 @@ _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".xz", ".7z", ".mrb")
 _PICTURES = (".png", ".jpg", ".jpeg")
 
 
-def inspect(path: FilePath) -> Facts:
+def inspect(path: FilePath, *, names: bool = False) -> Facts:
     """What a file or folder holds, as plain data. Its "kind" says which other keys there are.
 
     The kinds are dicom, image, series, segmentation, vectors, picture, points, surface, transform, result, model,
     settings and manifest. A path that is none of these, or is damaged, raises InputError.
+    `names` gives the segments' names too, which may identify a patient.
     """
     place, choice = split_choice(path)
     if place.name in (folder.REPORT, folder.REGISTRATION):
@@ -49,10 +52,10 @@ def inspect(path: FilePath) -> Facts:
         catalogue = read_catalogue(place, "path")
         if not catalogue.entries(choice):
             catalogue.chosen(choice, "path", "any")  # which says why there is none
-        return {"kind": "dicom", **described(catalogue, choice)}
+        return {"kind": "dicom", **described(catalogue, choice, names)}
     readable(place, _WHAT)
     for suffixes, describe in (
-        (images.READERS | images.TIFF_READERS, _image),
+        (images.READERS | images.TIFF_READERS, partial(_image, names=names)),
         (_PICTURES, _picture),
         (_TRANSFORMS, _transform),
         (points.SUFFIXES, _text),
@@ -68,7 +71,7 @@ def inspect(path: FilePath) -> Facts:
     )
 
 
-def _image(path: Path) -> Facts:
+def _image(path: Path, names: bool) -> Facts:
     """Only a segmentation's voxels are read."""
     reader, suffix = images.open_image(path, _WHAT, may_be_tiff=True)
     size, components = reader.GetSize(), reader.GetNumberOfComponents()
@@ -79,7 +82,7 @@ def _image(path: Path) -> Facts:
         check_size(size, _WHAT, components)
     headers.check_length(reader, suffix, _WHAT)
     facts = {
-        **grid_facts(checked_grid(series.grid_of(reader), _WHAT)),
+        **grid_facts(checked_grid(grid_of(reader), _WHAT)),
         "value_type": headers.dtype_of(reader).name,
         "missing": headers.missing_geometry(path),
     }
@@ -93,7 +96,8 @@ def _image(path: Path) -> Facts:
             for each in labels.layers
         ]
         segments = [
-            {name: getattr(segment, name) for name in ("value", "name", "colour", "layer")}
+            segment_facts(segment, names)
+            | {"layer": segment.layer}
             | {"volume_ml": round(float(counts[segment.layer].get(segment.value, 0) * voxel_ml), 3)}
             for segment in labels.segments
         ]
@@ -109,9 +113,7 @@ def _picture(path: Path) -> Facts:
 def _transform(path: Path) -> Facts:
     try:
         matrix_ras = matrix_ras_of(read_transform(path, _WHAT), _WHAT)
-    except InputError as error:
-        if "deformable" not in str(error):
-            raise
+    except DeformableError:
         return {"kind": "transform", "type": "deformable", "fixed_to_moving_ras": None}
     linear = matrix_ras[:3, :3]
     is_rigid = np.allclose(linear @ linear.T, np.eye(3), atol=1e-4) and np.linalg.det(linear) > 0

@@ -124,7 +124,7 @@ def test_inspect_knows_every_other_kind_of_path(tmp_path, capsys):
     write_volume(tmp_path / "a.nii.gz", volume)
     write_sequence(tmp_path / "a.seq.nrrd", phases_of(volume), (0, 5, 9))
     ones = Volume(np.ones(volume.grid.shape, np.uint8), volume.grid)
-    write_segmentation(tmp_path / "a.seg.nrrd", Segmentation((ones,), (Segment(0, 1, "gland"),)))
+    write_segmentation(tmp_path / "a.seg.nrrd", Segmentation((ones,), (Segment(0, 1, "Doe gland"),)))
     write_points(tmp_path / "a.mrk.json", Points(np.array([[1, 2, 3], [np.nan] * 3]), ("Doe", "b")))
     (tmp_path / "a.csv").write_text("x,y,z\n1,2,3\n")
     (tmp_path / "pairs.csv").write_text("id,fixed,moving\nDoe,a.nii.gz,a.nii.gz\n")
@@ -133,7 +133,7 @@ def test_inspect_knows_every_other_kind_of_path(tmp_path, capsys):
     for path, kind, words in (
         ("a.nii.gz", "image", "9 x 7 x 6 voxels of 0.9 x 1.2 x 2.6 mm"),
         ("a.seq.nrrd", "series", "3 phases, at 0, 5, 9 s"),
-        ("a.seg.nrrd", "segmentation", "Segment 1: gland, 1.061 ml"),
+        ("a.seg.nrrd", "segmentation", "Segment 1: 1.061 ml"),
         ("a.mrk.json", "points", "Placed: 1"),
         ("a.csv", "points", "States its space: no"),
         ("pairs.csv", "manifest", "Rows: 1"),
@@ -148,3 +148,12 @@ def test_inspect_knows_every_other_kind_of_path(tmp_path, capsys):
         assert main(["inspect", str(tmp_path / path)]) == 0
         assert words in (printed := capsys.readouterr().out) and "Doe" not in printed
     assert main(["inspect", str(tmp_path / "absent")]) == 2
+    assert main(["inspect", str(tmp_path / "a.seg.nrrd"), "--names"]) == 0
+    assert "Segment 1: Doe gland, 1.061 ml" in capsys.readouterr().out
+
+
+def test_inspect_calls_no_series_usable_that_cannot_be_decoded(tmp_path):
+    dataset = phantoms.compressed(phantoms.enhanced(noise()), "rle")
+    dataset.file_meta.TransferSyntaxUID = "1.2.840.10008.1.2.4.102"
+    (volume,) = guidedmorph.inspect(phantoms.save(tmp_path / "video", dataset))["volumes"]
+    assert "cannot be decoded" in volume["problem"]

@@ -1,8 +1,9 @@
 import numpy as np
 import pydicom
 import pytest
-from Testing.dicom_in.phantoms import assert_same, noise, save, write_series
+from Testing.dicom_in.phantoms import assert_same, instance, noise, save, write_series
 
+from guidedmorph import inspect
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.inputs import as_image, as_labels, as_mask, as_scan
@@ -77,6 +78,35 @@ def test_a_folder_with_a_scan_and_its_seg_gives_each_where_it_is_wanted(tmp_path
         as_image(tmp_path, "input")
     with pytest.raises(InputError, match="is a segmentation"):
         as_scan(path, "scan")
+
+
+def test_a_seg_of_another_examination_is_refused_unless_it_has_the_scans_own_voxels(tmp_path):
+    path = write_seg(tmp_path / "then", masks())
+    shifted = Volume(SCAN.values, SCAN.grid.parallel((0.4, 0.3, 0.2), SCAN.grid.size))
+    write_series(tmp_path / "same examination", shifted)
+    write_series(tmp_path / "anonymised", SCAN, FrameOfReferenceUID="1.2.9")
+    write_series(tmp_path / "now", shifted, FrameOfReferenceUID="1.2.9")
+    for name in ("same examination", "anonymised"):
+        assert as_mask(path, "mask", as_scan(tmp_path / name, "scan").grid).values.sum() == masks().max(-1).sum()
+    with pytest.raises(InputError, match="SEG of another examination"):
+        as_mask(path, "mask", as_scan(tmp_path / "now", "scan").grid)
+
+
+def test_the_scan_beside_an_rtstruct_is_not_taken_for_the_mask(tmp_path):
+    write_series(tmp_path / "scan", SCAN)
+    structures = instance("1.2.840.10008.5.1.4.1.1.481.3", np.zeros((1, 2), np.uint8), Modality="RTSTRUCT", Rows=None)
+    del structures.PixelData
+    save(tmp_path / "scan/structures.dcm", structures)
+    with pytest.raises(InputError, match="scan with no SEG"):
+        as_mask(tmp_path / "scan", "mask", SCAN.grid)
+    write_series(tmp_path / "mask", mask := Volume(masks().max(-1), SCAN.grid))
+    assert_same(as_mask(tmp_path / "mask", "mask", SCAN.grid), mask)
+
+
+def test_inspect_gives_the_segments_names_only_when_asked(tmp_path):
+    path = write_seg(tmp_path, masks())
+    for names, expected in ((False, [None] * 3), (True, list(NAMES))):
+        assert [each["name"] for each in inspect(path, names=names)["volumes"][0]["segments"]] == expected
 
 
 def test_frames_on_no_even_grid_are_refused(tmp_path):

@@ -84,3 +84,13 @@ def test_two_clips_of_one_series_are_never_joined(tmp_path):
     with pytest.raises(InputError, match="holds 2 volumes"):
         read_ultrasound(tmp_path, 0.5, "LPS")
     np.testing.assert_array_equal(read_ultrasound(f"{tmp_path}::part=2", 0.5, "LPS")[0].values, RAMP + 2)
+
+
+def test_one_position_for_a_whole_file_does_not_make_its_frames_one_slice(tmp_path):
+    tags = {"ImagePositionPatient": [1, 2, 3], "ImageOrientationPatient": [1, 0, 0, 0, 1, 0]}
+    path = save(tmp_path / "us", ultrasound(RAMP, PixelSpacing=[0.3, 0.2], SpacingBetweenSlices=0.5, **tags))
+    with pytest.raises(InputError, match="give --fixed-orientation"):
+        read_ultrasound(path)
+    scan, _ = read_ultrasound(path, orientation="LPS")
+    np.testing.assert_array_equal(scan.values, RAMP)
+    np.testing.assert_allclose(scan.grid.spacing_mm, (0.2, 0.3, 0.5))

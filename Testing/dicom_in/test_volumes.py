@@ -12,7 +12,6 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.inputs import as_scan
-from guidedmorph.io.dicom import files_of, frame_numbers, read_with_datasets
 from guidedmorph.io.headers import read_layout
 from guidedmorph.io.images import write_volume
 from guidedmorph.io.itk import layers_of
@@ -152,6 +151,22 @@ def test_phases_are_told_apart_by_whichever_tag_the_scanner_used(tmp_path, order
         assert_same(read(f"{tmp_path}::phase={number}"), phase)
 
 
+def test_phases_that_run_past_midnight_keep_their_order(tmp_path):
+    datasets = slices_of(phases := phases_of(noise()))
+    for n, dataset in enumerate(datasets):
+        dataset.AcquisitionTime = ("235800", "235930", "000100")[n // 6]
+    save_all(tmp_path, datasets)
+    for n, phase in enumerate(phases):
+        assert_same(read(f"{tmp_path}::phase={n}"), phase)
+
+
+def test_a_spacing_that_differs_in_its_last_digit_does_not_part_a_series(tmp_path):
+    datasets = slices_of(noise(), PixelSpacing=[0.9375, 0.9375])
+    datasets[-1].PixelSpacing = [0.937499, 0.937499]
+    save_all(tmp_path, datasets)
+    np.testing.assert_array_equal(read(tmp_path).values, noise().values)
+
+
 def test_several_phases_need_a_choice_except_as_a_visit(tmp_path):
     write_series(tmp_path, phases_of(noise()), (0, 60, 150))
     assert "3 phases (at 0, 60, 150 s)" in refusal(tmp_path) and "::phase=0 to ::phase=2" in refusal(
@@ -174,13 +189,20 @@ def test_a_phase_is_chosen_from_a_4d_file_in_the_same_way(tmp_path):
     assert "holds 3 phases" in refusal(f"{path}::phase=3") and "not DICOM" in refusal(f"{path}::series=1")
 
 
-def test_an_enhanced_file_gives_its_time_points_and_the_frames_that_they_came_from(tmp_path):
+def test_an_enhanced_file_gives_its_time_points(tmp_path):
     path = save(tmp_path / "mr", phantoms.enhanced(phases := phases_of(noise()), (0, 45.5, 91)))
     assert read_frames(path, "series")[1] == (0, 45.5, 91)
-    volume, datasets = read_with_datasets(f"{path}::phase=1", "scan")
-    assert_same(volume, phases[1])
-    assert len(datasets) == 6 and "PixelData" not in datasets[0] and files_of(path, "scan") == [path]
-    assert frame_numbers(f"{path}::phase=1", "scan") == [7, 8, 9, 10, 11, 12]
+    assert_same(read(f"{path}::phase=1"), phases[1])
+
+
+def test_the_magnitude_and_phase_frames_of_an_enhanced_file_are_parts(tmp_path):
+    dataset = phantoms.enhanced(volumes := phases_of(noise(), 2))
+    for n, frame in enumerate(dataset.PerFrameFunctionalGroupsSequence):
+        frame.FrameContentSequence[0].TemporalPositionIndex = 1
+        frame.MRImageFrameTypeSequence = [phantoms.item(ComplexImageComponent="PHASE" if n >= 6 else "MAGNITUDE")]
+    path = save(tmp_path / "mr", dataset)
+    assert "component PHASE" in refusal(path)
+    assert_same(read(f"{path}::part=2"), volumes[1])
 
 
 def test_the_stacks_of_an_enhanced_file_are_parts(tmp_path):
@@ -194,7 +216,10 @@ def test_the_stacks_of_an_enhanced_file_are_parts(tmp_path):
     assert_same(read(f"{path}::part=2"), second)
 
 
-@pytest.mark.parametrize(("tag", "value"), [("EchoTime", 9), ("ImageType", ["DERIVED", "P"]), ("DiffusionBValue", 800)])
+@pytest.mark.parametrize(
+    ("tag", "value"),
+    [("EchoTime", 9), ("ImageType", ["DERIVED", "P"]), ("DiffusionBValue", 800), ("SequenceName", "*ep_b800t")],
+)
 def test_other_contrasts_are_parts_and_never_phases(tmp_path, tag, value):
     datasets = slices_of(volumes := phases_of(noise(), 2))
     for dataset in datasets[6:]:
@@ -281,6 +306,7 @@ def interleaved_phases():
         (lambda: slices_of(noise(), ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"]), "is a localizer"),
         (lambda: slices_of(noise(), ImageType=["ORIGINAL", "PRIMARY", "M", "MOSAIC"]), "mosaic"),
         (lambda: slices_of(noise())[:1], "single 2D picture"),
+        (lambda: [slices_of(noise())[k] for k in range(6)], "6 pictures that are each a series"),
         (lambda: slices_of(phases_of(noise()))[::6], "one slice over time"),
         (lambda: slices_of(noise(), PixelSpacing=None), "does not state its spacing"),
         (lambda: slices_of(noise(), ImagePositionPatient=None), "does not state its spacing or orientation"),

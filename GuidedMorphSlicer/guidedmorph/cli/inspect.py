@@ -24,8 +24,8 @@ _TITLES = {
 _IN_OTHER_LINES = ("kind", "size", "spacing_mm", "axes", "ijk_to_ras", "value_type", "phases", "times_s", "missing")
 
 
-def run(path: str, as_json: bool) -> int:
-    facts = inspect(path)
+def run(path: str, as_json: bool, names: bool) -> int:
+    facts = inspect(path, names=names)
     if as_json:
         console.say(json.dumps(facts, indent=2, allow_nan=False))
     else:
@@ -75,10 +75,10 @@ def _image_lines(facts: Facts) -> Iterator[str]:
             f"at {_shown(facts['times_s'])} s" if facts["times_s"] else "with no times"
         )
     for segment in facts.get("segments", ()):
-        name = "".join(filter(str.isprintable, segment["name"] or "unnamed"))
-        yield f"Segment {segment['value']}: {name}" + (
-            f", {segment['volume_ml']:g} ml" if "volume_ml" in segment else ""
-        )
+        name = "".join(filter(str.isprintable, segment["name"] or ""))
+        layer = f" in layer {segment['layer']}" if facts.get("layers", 1) > 1 else ""
+        words = ", ".join(filter(None, [name, f"{segment['volume_ml']:g} ml" if "volume_ml" in segment else ""]))
+        yield f"Segment {segment['value']}{layer}: {words}".removesuffix(": ")
 
 
 def _geometry(facts: Facts) -> str:

@@ -18,7 +18,7 @@ from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.io.dicom.catalogue import read_catalogue
 from guidedmorph.io.dicom.frames import Frame
-from guidedmorph.io.dicom.pixels import check_decodable
+from guidedmorph.io.dicom.instances import parsing
 from guidedmorph.io.dicom.reading import choose, is_dicom, read_phase, refusing_damage
 from guidedmorph.io.dicom.stacks import Phase
 from guidedmorph.io.files import split_choice
@@ -84,7 +84,7 @@ class Originals:
         if not candidate.phase:
             return Scan(volume, Dataset())
         frames = candidate.phase.frames
-        with refusing_damage(self._what):
+        with refusing_damage(self._what), parsing():
             tags = _flat(min(frames, key=lambda frame: frame.acquired_s or 0))
         is_as_stated = candidate.is_placed and volume.grid is candidate.grid
         positions_lps = np.array([frame.position_lps for frame in frames]) if is_as_stated else None
@@ -103,8 +103,6 @@ class Originals:
         if not is_in_place and candidate.grid.shape != grid.shape:
             return None
         if candidate.phase and not candidate.volume:
-            for instance in {frame.instance for frame in candidate.phase.frames}:
-                check_decodable(instance, self._what)
             candidate.volume = read_phase(candidate.phase, self._what)
         assert candidate.volume
         if is_in_place and scan_checksum(reindexed(candidate.volume, grid)) == checksum:

@@ -17,8 +17,9 @@ from guidedmorph.io.dicom.pixels import value_type
 from guidedmorph.io.dicom.segments import segmentation_grid
 from guidedmorph.io.files import FilePath, split_choice, suffix_among
 from guidedmorph.io.images import READERS, TIFF_READERS, check_layout, is_colour, open_image, read_header
+from guidedmorph.io.itk import grid_of
 from guidedmorph.io.limits import checked_grid
-from guidedmorph.io.series import count_frames, grid_of, holds_frames
+from guidedmorph.io.series import count_frames, holds_frames
 
 if TYPE_CHECKING:
     import SimpleITK as sitk

@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Volume
@@ -36,11 +38,17 @@ def image_on(grid: Grid, values: Array) -> sitk.Image:
     return image
 
 
+def grid_of(header: sitk.Image | sitk.ImageFileReader) -> Grid:
+    """Of the first three axes."""
+    direction = np.reshape(header.GetDirection(), (header.GetDimension(), -1))[:3, :3]
+    return Grid.from_lps(header.GetSize()[:3], header.GetOrigin()[:3], header.GetSpacing()[:3], direction)
+
+
 def layers_of(image: sitk.Image) -> tuple[Volume, ...]:
     """A copy of each component of a 3D image."""
     import SimpleITK as sitk
 
-    grid = Grid.from_lps(image.GetSize(), image.GetOrigin(), image.GetSpacing(), image.GetDirection())
+    grid = grid_of(image)
     values = sitk.GetArrayViewFromImage(image).reshape(*grid.shape, -1)
     return tuple(Volume(values[..., layer].copy(), grid) for layer in range(values.shape[-1]))
 

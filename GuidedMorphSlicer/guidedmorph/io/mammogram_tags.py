@@ -102,9 +102,9 @@ def _numbers(tags: Dataset, name: str) -> list[float]:
 
 
 def displayed(values: Array, tags: Dataset) -> Array:
-    """Apply the VOI table or window, and blacken the padding, in what ITK read.
+    """Apply the VOI table or window, and blacken the padding.
 
-    ITK has inverted MONOCHROME1 and then rescaled, but the tags speak of the values before that inversion.
+    Our reader, like ITK, has inverted MONOCHROME1 and then rescaled, but the tags speak of the values before that.
     """
     slope, intercept = float(tags.get("RescaleSlope") or 1), float(tags.get("RescaleIntercept") or 0)
     codes = values if (slope, intercept) == (1, 0) else np.rint((values - intercept) / slope).astype(np.int32)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import os
-import struct
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +14,9 @@ from PIL import Image, UnidentifiedImageError
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
 from guidedmorph.io import images
+from guidedmorph.io.dicom.frames import frames_of
+from guidedmorph.io.dicom.instances import DamagedError, has_dicom_start, parsing, read_instance
+from guidedmorph.io.dicom.pixels import check_pixels, read_values, why_undecodable
 from guidedmorph.io.files import FilePath, readable, suffix_among
 from guidedmorph.io.itk import quiet
 from guidedmorph.io.mammogram_tags import check_mammogram, described, displayed, stack_error
@@ -76,54 +78,52 @@ def _check_size(size: Sequence[int], what: str) -> None:
 
 @contextmanager
 def _reading(what: str) -> Iterator[None]:
-    from pydicom.errors import BytesLengthException
-
     try:
-        with warnings.catch_warnings(action="ignore"), quiet():  # pydicom's warnings quote the tags' values
+        with parsing(), quiet():
             yield
-    except InputError:
-        raise
-    except (
-        *images.READ_ERRORS,
-        BytesLengthException,
-        struct.error,
-        ValueError,
-        TypeError,
-        AttributeError,
-        LookupError,
-    ):
+    except DamagedError:
         raise InputError(f"The {what} is truncated, damaged or cannot be decoded; export it again.") from None
 
 
 def _from_file(path: FilePath, what: str) -> Described:
-    import SimpleITK as sitk
-
     with open(readable(path, what), "rb") as file:
         start = file.read(132)
-    is_dicom = start[128:] == b"DICM" or start[:2] in (b"\x02\0", b"\x08\0")  # old files have no preamble
+    if has_dicom_start(start):
+        return _from_dicom(path, what)
     picture = next((name for magic, name in _PICTURES.items() if start.startswith(magic)), None)
-    if not is_dicom and not picture:
+    if not picture:
         if not (suffix := suffix_among(path, images.READERS)):
             raise InputError(f"The {what} is not a DICOM, PNG or TIFF file; give the mammogram in one of those.")
         header = images.read_header(path, suffix)
         _check_size(header.GetSize(), what)
         return _from_itk(images.read_voxels(header, suffix), what)
 
-    if not is_dicom:
-        with suppress(UnidentifiedImageError, Image.DecompressionBombError), Image.open(path) as opened:
-            if opened.mode == "LA":  # grey with transparency, which ITK refuses or misreads
-                _check_size((*opened.size, getattr(opened, "n_frames", 1)), what)
-                return checked_pixels(np.asarray(opened), what), {}
-    tags = _dataset(path, what) if is_dicom else None
+    with suppress(UnidentifiedImageError, Image.DecompressionBombError), Image.open(path) as opened:
+        if opened.mode == "LA":  # grey with transparency, which ITK refuses or misreads
+            _check_size((*opened.size, getattr(opened, "n_frames", 1)), what)
+            return checked_pixels(np.asarray(opened), what), {}
+
+    import SimpleITK as sitk
+
     reader = sitk.ImageFileReader()
-    reader.SetImageIO("GDCMImageIO" if is_dicom else picture)
+    reader.SetImageIO(picture)
     reader.SetFileName(os.fspath(path))
     reader.ReadImageInformation()
     _check_size(reader.GetSize(), what)
-    values = checked_pixels(sitk.GetArrayFromImage(reader.Execute()), what)
-    if tags is None:
-        return values, {}  # a picture's dots per inch are a printer's, and no spacing
-    return displayed(values, tags), described(tags)
+    return checked_pixels(sitk.GetArrayFromImage(reader.Execute()), what), {}  # its dots per inch are no spacing
+
+
+def _from_dicom(path: FilePath, what: str) -> Described:
+    tags = _dataset(path, what)
+    _check_size((tags.Columns, tags.Rows), what)
+    instance = read_instance(Path(path))
+    if not instance or instance.is_damaged:
+        raise DamagedError
+    (frame,) = frames_of(instance)
+    check_pixels(frame.instance)
+    if problem := why_undecodable(frame.instance):
+        raise InputError(f"The {what} {problem}.")
+    return displayed(checked_pixels(read_values([frame])[0], what), tags), described(tags)
 
 
 def _dataset(path: FilePath, what: str) -> Dataset:

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.io.dicom import reading as dicom
 from guidedmorph.io.files import FilePath, split_choice, suffix_among
 from guidedmorph.io.images import READERS, open_image, read_header, read_voxels, refusing_damage
-from guidedmorph.io.itk import layers_of
+from guidedmorph.io.itk import grid_of, layers_of
 from guidedmorph.io.limits import check_series_size, check_size
 from guidedmorph.io.nrrd import nrrd_header
 
@@ -78,12 +77,6 @@ def count_frames(reader: sitk.ImageFileReader, what: str) -> int:
     check_size(size[:3], what)
     check_series_size(count := math.prod(size[3:]) * components, math.prod(size) * components, what)
     return count
-
-
-def grid_of(header: sitk.Image | sitk.ImageFileReader) -> Grid:
-    """Of the first three axes."""
-    direction = np.reshape(header.GetDirection(), (header.GetDimension(), -1))[:3, :3]
-    return Grid.from_lps(header.GetSize()[:3], header.GetOrigin()[:3], header.GetSpacing()[:3], direction)
 
 
 def times_of(header: sitk.Image | sitk.ImageFileReader, count: int) -> tuple[float, ...] | None:

@@ -28,6 +28,10 @@ _KIND = re.compile(rb"(?<![A-Za-z0-9])([A-Za-z0-9]{0,50}?)Transform(?:Base)?_(?:
 _DEFORMABLE = re.compile(rb"Spline|Field|Kernel")
 
 
+class DeformableError(InputError):
+    """A sound transform, but no linear one."""
+
+
 def to_itk_transform(transform: Transform) -> sitk.Transform:
     """An affine transform, or a composite that applies the B-spline and then the affine."""
     import SimpleITK as sitk
@@ -56,7 +60,7 @@ def read_transform(path: FilePath, what: str) -> sitk.Transform:
         content = file.read(MAX_BYTES + 1)
     suffix, kinds = suffix_among(path, (*_TEXT_SUFFIXES, *_HDF5_SUFFIXES, ".mat")), _KIND.findall(content)
     if suffix_among(path, READERS) or any(map(_DEFORMABLE.search, kinds)):
-        raise InputError(
+        raise DeformableError(
             f"The {what} is not a linear 3D transform but a deformable one; give a rigid or affine one, "
             "or warp the moving scan with it first."
         )

@@ -14,7 +14,7 @@ import numpy as np
 from guidedmorph.errors import InputError
 from guidedmorph.io.dicom.frames import Frame, axes_lps, frames_of
 from guidedmorph.io.dicom.instances import DamagedError, Instance, Tags, parsing, read_instance
-from guidedmorph.io.dicom.pixels import check_pixels
+from guidedmorph.io.dicom.pixels import check_pixels, why_undecodable
 from guidedmorph.io.dicom.stacks import Stack, grouped, stacks_of
 from guidedmorph.io.files import Choice
 from guidedmorph.io.limits import MAX_AXIS_VOXELS, MAX_SERIES_VOXELS
@@ -28,24 +28,7 @@ _DOUBTFUL = (
     "copy the series again, or remove the file if it is none"
 )
 _MOST_LISTED = 12
-_MODALITIES = (
-    "MR",
-    "US",
-    "CT",
-    "PT",
-    "NM",
-    "MG",
-    "DX",
-    "CR",
-    "OT",
-    "SC",
-    "SEG",
-    "RTSTRUCT",
-    "RTDOSE",
-    "SR",
-    "PR",
-    "KO",
-)
+_MODALITIES = ("MR", "US", "CT", "PT", "NM", "MG", "DX", "CR", "OT", "SEG", "RTSTRUCT", "RTDOSE", "SR", "PR", "KO")
 
 Listing = tuple[tuple[str, int, int, int], ...]  # each file's path, size and times of change
 
@@ -97,8 +80,8 @@ class Series:
                     check_pixels(frames[0].instance)
                 if self.is_segmentation:
                     copies = grouped(files, lambda frames: frames[0].tags.get("SOPInstanceUID"))
-                    return [Stack(same[0]) for same in copies]
-                return stacks_of([frame for frames in files for frame in frames])
+                    return [_if_readable(Stack(same[0])) for same in copies]
+                return list(map(_if_readable, stacks_of([frame for frames in files for frame in frames])))
         except DamagedError:
             return [Stack((), problem=DAMAGED)]
 
@@ -115,6 +98,16 @@ class Series:
                 f"{MAX_FRAMES:,} frames or {MAX_SERIES_VOXELS // 10**9} billion voxels; crop it or split it"
             )
         return ""
+
+
+def _if_readable(stack: Stack) -> Stack:
+    for instance in () if stack.problem else {frame.instance for frame in stack.frames}:
+        problem = why_undecodable(instance)
+        if "ModalityLUTType" in instance.tags:
+            problem = "maps its values through a table, which is not applied; save it from Slicer as NRRD"
+        if problem:
+            return Stack(stack.frames, problem=problem, is_aside=stack.is_aside)
+    return stack
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -181,6 +174,11 @@ class Catalogue:
             meant = [entry for entry in meant if entry.series.is_segmentation == (holds == "labels")] or meant
         if len(meant) > 1 and not all(entry.stack.problem for entry in meant):
             raise InputError(f"The {what} holds {len(meant)} volumes; {self._how_to_choose(meant)}.")
+        if len({entry.series for entry in meant}) > 3 and all(len(entry.stack.frames) == 1 for entry in meant):
+            raise InputError(
+                f"The {what} holds {len(meant)} pictures that are each a series of their own, as some anonymisers "
+                "leave slices; export it again with one Series Instance UID."
+            )
         if meant[0].stack.problem:
             raise InputError(f"The {what} {meant[0].stack.problem}.")
         return meant[0]

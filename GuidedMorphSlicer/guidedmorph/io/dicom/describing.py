@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.volume import Segment
 from guidedmorph.io.dicom.catalogue import Catalogue, Entry, plane_of
 from guidedmorph.io.dicom.decoding import DECODED
 from guidedmorph.io.dicom.instances import DamagedError, parsing
@@ -22,13 +23,13 @@ _IDENTIFIERS = ("PatientID", "OtherPatientIDs", "AccessionNumber", "InstitutionN
 _DATES_AND_NUMBERS = (r"\d{1,4}[-./]\w{1,3}[-./]\d{2,4}", r"\d{5,}")
 
 
-def described(catalogue: Catalogue, choice: Choice) -> dict[str, Any]:
+def described(catalogue: Catalogue, choice: Choice, names: bool) -> dict[str, Any]:
     return {
         "patients": len({series.patient for series in catalogue.series}),
         "studies": len({series.study for series in catalogue.series}),
         "other_files": catalogue.other_files,
         "damaged_files": catalogue.damaged_files,
-        "volumes": [_volume(entry) for entry in catalogue.entries(choice)],
+        "volumes": [_volume(entry, names) for entry in catalogue.entries(choice)],
     }
 
 
@@ -44,7 +45,12 @@ def grid_facts(grid: Grid) -> dict[str, Any]:
     }
 
 
-def _volume(entry: Entry) -> dict[str, Any]:
+def segment_facts(segment: Segment, names: bool) -> dict[str, Any]:
+    """A segment is often named after the file or node that it came from, and so after the patient."""
+    return {"value": segment.value, "name": segment.name if names else None, "colour": segment.colour}
+
+
+def _volume(entry: Entry, names: bool) -> dict[str, Any]:
     series, stack = entry.series, entry.stack
     facts: dict[str, Any] = {
         "choice": entry.choice,
@@ -55,12 +61,11 @@ def _volume(entry: Entry) -> dict[str, Any]:
         "files": len({frame.instance for frame in stack.frames}) or len(series.instances),
         "problem": f"It {stack.problem}." if stack.problem else None,
     }
-    hidden = None
     with suppress(DamagedError):
         dataset = series.instances[0].dataset(until_groups=True)
         with parsing():
-            hidden = _identifiers(dataset)
-            facts["description"] = _masked(dataset.get("SeriesDescription"), hidden)
+            text = "".join(filter(str.isprintable, str(dataset.get("SeriesDescription") or "")))
+            facts["description"] = _identifiers(dataset).sub("*", text)[:64] or None
             side = dataset.get("Laterality") or dataset.get("ImageLaterality")
             facts["side"] = {"L": "left", "R": "right", "B": "both"}.get(side)
     if stack.frames:
@@ -79,10 +84,7 @@ def _volume(entry: Entry) -> dict[str, Any]:
     elif series.is_segmentation and not stack.problem:
         try:
             facts |= grid_facts(segmentation_grid(stack.frames, "SEG", None)[0])
-            facts["segments"] = [
-                {"value": segment.value, "name": hidden and _masked(segment.name, hidden), "colour": segment.colour}
-                for segment in described_segments(stack.frames, "SEG")
-            ]
+            facts["segments"] = [segment_facts(each, names) for each in described_segments(stack.frames, "SEG")]
         except (InputError, DamagedError) as error:
             facts["problem"] = str(error) or "Its list of segments is damaged; export it again."
     return facts
@@ -102,7 +104,3 @@ def _identifiers(dataset: Dataset) -> re.Pattern[str]:
         if len(word) > 1
     ]
     return re.compile("|".join([*patterns, *_DATES_AND_NUMBERS]), re.IGNORECASE)
-
-
-def _masked(text: object, hidden: re.Pattern[str]) -> str | None:
-    return hidden.sub("*", "".join(filter(str.isprintable, str(text or ""))))[:64] or None

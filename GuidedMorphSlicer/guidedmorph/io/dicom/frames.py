@@ -34,6 +34,10 @@ class Frame:
         return "ImagePositionPatient" in self.tags and "ImageOrientationPatient" in self.tags
 
     @property
+    def frame_of_reference(self) -> str | None:
+        return self.tags.get("FrameOfReferenceUID")
+
+    @property
     def position_lps(self) -> tuple[float, ...] | None:
         return _numbers(self.first_of("ImagePositionPatient", "ImagePositionVolume"), 3)
 
@@ -75,10 +79,10 @@ class Frame:
 
 def frames_of(instance: Instance) -> list[Frame]:
     instance, groups = with_groups(instance)
-    frames = [
-        Frame(instance, index, instance.tags | groups[index] if groups else instance.tags)
-        for index in range(instance.frame_count)
-    ]
+    tags = instance.tags
+    if instance.frame_count > 1 and not groups:  # one position for the whole file places its first frame alone
+        tags = {keyword: value for keyword, value in tags.items() if keyword != "ImagePositionPatient"}
+    frames = [Frame(instance, index, tags | groups[index] if groups else tags) for index in range(instance.frame_count)]
     for frame in frames if groups else frames[:1]:
         if not _numbers(frame.rescale, 2):
             raise DamagedError

@@ -46,7 +46,7 @@ _KEYWORDS = """
     PixelValueTransformationSequence FrameContentSequence StackID TemporalPositionIndex FrameAcquisitionDateTime
     MREchoSequence EffectiveEchoTime MRDiffusionSequence MRImageFrameTypeSequence FrameType
     PlanePositionVolumeSequence ImagePositionVolume PlaneOrientationVolumeSequence ImageOrientationVolume
-    SegmentIdentificationSequence ReferencedSegmentNumber
+    SegmentIdentificationSequence ReferencedSegmentNumber FrameOfReferenceUID ComplexImageComponent SequenceName
 """
 
 

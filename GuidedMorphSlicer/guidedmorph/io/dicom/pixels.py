@@ -9,7 +9,6 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
 from guidedmorph.io.dicom.decoding import DECODED, LAYOUT, decoded
 from guidedmorph.io.dicom.frames import Frame
@@ -189,22 +188,14 @@ def _brightness(values: Array, instance: Instance) -> Array:
     return np.round(values @ LUMA) if values.ndim == 3 else values
 
 
-def check_decodable(instance: Instance, what: str) -> None:
+def why_undecodable(instance: Instance) -> str:
+    """It continues "The fixed image ...". Empty if the pixels can be read."""
     if instance.pixel_bytes == UNDEFINED_LENGTH and instance.syntax not in DECODED:
-        raise InputError(
-            f"The {what} is compressed in a way that cannot be decoded, such as video or JPEG XL; "
-            "export it uncompressed."
-        )
+        return "is compressed in a way that cannot be decoded, such as video or JPEG XL; export it uncompressed"
     bits = instance.tags["BitsAllocated"]
     is_deep_colour = instance.tags.get("SamplesPerPixel", 1) > 1 and bits > 8 and instance.syntax in DECODED
     if is_deep_colour or (instance.syntax == BIG_ENDIAN and bits != 16):  # ITK misreads one, and writers the other
-        raise InputError(f"The {what} stores its pixels in a rare form; export it uncompressed and little-endian.")
+        return "stores its pixels in a rare form; export it uncompressed and little-endian"
     if instance.syntax == DEFLATED and (instance.pixels_at or 0) + instance.pixel_bytes > MAX_INFLATED_BYTES:
-        raise InputError(
-            f"The {what} is deflated, and over the limit of {MAX_INFLATED_BYTES // 10**6} MB for that; "
-            "export it uncompressed."
-        )
-    if "ModalityLUTType" in instance.tags:
-        raise InputError(
-            f"The {what} maps its values through a table, which is not applied; save it from Slicer as NRRD."
-        )
+        return f"is deflated, and over the limit of {MAX_INFLATED_BYTES // 10**6} MB for that; export it uncompressed"
+    return ""

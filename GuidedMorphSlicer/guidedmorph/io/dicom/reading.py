@@ -7,7 +7,8 @@ import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import numpy as np
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
@@ -15,16 +16,15 @@ from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.io.dicom.catalogue import DAMAGED, Entry, is_slice, read_catalogue
 from guidedmorph.io.dicom.frames import Frame
 from guidedmorph.io.dicom.instances import DamagedError, has_dicom_start, read_instance
-from guidedmorph.io.dicom.pixels import check_decodable, is_colour, read_values
+from guidedmorph.io.dicom.pixels import is_colour, read_values
 from guidedmorph.io.dicom.segments import read_segmentation
-from guidedmorph.io.dicom.stacks import Phase, Stack
+from guidedmorph.io.dicom.stacks import Phase, Stack, StatedGrid
 from guidedmorph.io.files import FilePath, is_among, split_choice
 from guidedmorph.io.limits import check_series_size, check_size
 
-if TYPE_CHECKING:
-    from pydicom import Dataset
-
 ALL = "all"
+
+_MOST_LABELS_IN_A_SLICE = 64
 
 
 def is_dicom(source: object) -> bool:
@@ -53,12 +53,9 @@ def choose(source: FilePath, what: str, holds: str = "any", as_ultrasound: bool 
     path, choice = split_choice(source)
     entry = read_catalogue(path, what).chosen(choice, what, holds)
     stack = entry.stack
-    instances = {frame.instance for frame in stack.frames}
-    for instance in instances:
-        check_decodable(instance, what)
     if entry.series.is_segmentation:
         return entry
-    if not as_ultrasound and any(map(is_colour, instances)):
+    if not as_ultrasound and any(is_colour(frame.instance) for frame in stack.frames):
         raise InputError(
             f"The {what} is in colour; give a greyscale series, or an ultrasound under the preset prostate."
         )
@@ -109,8 +106,26 @@ def read_dicom(
     entry = choose(source, what, holds, as_ultrasound)
     if entry.series.is_segmentation and holds != "scan":
         with refusing_damage(what):
-            return read_segmentation(entry.stack.frames, what, scan)
-    return read_phase(one_phase(source, entry, what), what)
+            labels = read_segmentation(entry.stack.frames, what, scan)
+        if isinstance(scan, StatedGrid) and not labels.layers[0].grid.lies_on(scan):  # else only its UIDs are new
+            _check_same_frame(entry.stack.frames[0], scan, what)
+        return labels
+    volume = read_phase(one_phase(source, entry, what), what)
+    if holds == "labels" and len(np.unique(volume.values[len(volume.values) // 2])) > _MOST_LABELS_IN_A_SLICE:
+        raise InputError(
+            f"The {what} is a DICOM scan with no SEG beside it; give a SEG or a label map, "
+            "which Slicer can make from an RTSTRUCT."
+        )
+    return volume
+
+
+def _check_same_frame(frame: Frame, scan: StatedGrid, what: str) -> None:
+    """Two examinations usually overlap in space, so the place of an outline does not show whose it is."""
+    if scan.frame_of_reference and frame.frame_of_reference not in (None, scan.frame_of_reference):
+        raise InputError(
+            f"The {what} is a SEG of another examination than its scan, by its frame of reference; "
+            "give the SEG that was drawn on this scan."
+        )
 
 
 def read_phase(phase: Phase, what: str) -> Volume:
@@ -123,25 +138,6 @@ def read_phases(source: FilePath, what: str) -> tuple[tuple[Volume, ...], tuple[
     stack = _scan(choose(source, what, "scan"), what)
     check_series_size(len(stack.phases), sum(math.prod(phase.grid.shape) for phase in stack.phases), what)
     return tuple(read_phase(phase, what) for phase in stack.phases), stack.times_s
-
-
-def read_with_datasets(source: FilePath, what: str, *, as_ultrasound: bool = False) -> tuple[Volume, list[Dataset]]:
-    """The scan, and for each slice k its file's tags. A multi-frame file's are repeated."""
-    phase = one_phase(source, choose(source, what, "scan", as_ultrasound), what)
-    with refusing_damage(what):
-        datasets = {instance: instance.dataset() for instance in {frame.instance for frame in phase.frames}}
-    return read_phase(phase, what), [datasets[frame.instance] for frame in phase.frames]
-
-
-def frame_numbers(source: FilePath, what: str) -> list[int] | None:
-    """Each slice's frame in its file, counted from 1. None if every file is one slice."""
-    frames = one_phase(source, choose(source, what, "scan", as_ultrasound=True), what).frames
-    return [frame.index + 1 for frame in frames] if any(frame.instance.frame_count > 1 for frame in frames) else None
-
-
-def files_of(source: FilePath, what: str, holds: str = "any") -> list[Path]:
-    """The files of the chosen volume, with all its phases."""
-    return sorted({frame.instance.path for frame in choose(source, what, holds, as_ultrasound=True).stack.frames})
 
 
 def start_times_s(sources: Sequence[object], what: str) -> tuple[float, ...] | None:

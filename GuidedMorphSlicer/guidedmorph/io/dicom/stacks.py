@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -27,6 +28,8 @@ _CONTRASTS: dict[str, Callable[[Frame], Hashable]] = {
     "image type": lambda frame: frame.first_of("FrameType", "ImageType"),
     "echo time": lambda frame: frame.first_of("EffectiveEchoTime", "EchoTime"),
     "b-value": lambda frame: frame.tags.get("DiffusionBValue"),
+    "sequence": lambda frame: frame.tags.get("SequenceName"),  # Siemens' only public sign of a b-value
+    "component": lambda frame: frame.tags.get("ComplexImageComponent"),
 }
 _ORDERS: tuple[Callable[[Frame], Any], ...] = (
     lambda frame: frame.acquired_s,
@@ -38,6 +41,13 @@ _ORDERS: tuple[Callable[[Frame], Any], ...] = (
 
 class NoVolumeError(Exception):
     """Its text continues "The fixed image ...", with the cause and what to do."""
+
+
+@dataclass(frozen=True, eq=False)
+class StatedGrid(Grid):
+    """A grid as DICOM states it, whose coordinates hold within one frame of reference."""
+
+    frame_of_reference: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,9 +119,9 @@ def by_orientation(frames: Sequence[Frame]) -> list[list[Frame]]:
 def _kind(frame: Frame) -> Hashable:
     """Frames that differ in any of these are never one volume."""
     is_clip = frame.position_lps is None and frame.instance.frame_count > 1
-    spacing_mm = tuple(round(step, 3) for step in frame.spacing_mm or ())
+    scale = tuple(round(math.log(step), 3) for step in frame.spacing_mm or ())  # 0.9375 itself could round either way
     stack = frame.tags.get("StackID") if frame.instance.frame_count > 1 else None
-    return frame.shape, spacing_mm, frame.position_lps is None, stack, frame.instance.path if is_clip else None
+    return frame.shape, scale, frame.position_lps is None, stack, frame.instance.path if is_clip else None
 
 
 def _without_copies(frames: Sequence[Frame]) -> list[Frame]:
@@ -209,7 +219,9 @@ def _repeats(frames: list[Frame], normal_lps: Array) -> list[list[Frame]]:
         )
     if most == 1:
         return [[frame for (frame,) in places]]
-    for read in _ORDERS:
+    # Past midnight the clock starts again, and many files have no date, or the first day's.
+    is_past_midnight = np.ptp([frame.acquired_s or 0 for frame in frames]) > 12 * 3600
+    for read in _ORDERS[1:] if is_past_midnight else _ORDERS:
         if all(len(set(map(read, place)) - {None}) == most for place in places):
             return [list(phase) for phase in zip(*(sorted(place, key=read) for place in places), strict=True)]
     raise NoVolumeError(
@@ -255,7 +267,7 @@ def _check_none_skipped(frames: Sequence[Frame], gap_mm: float) -> None:
 def plane_grid(frame: Frame, axes: Array, origin_lps: Array, step_lps: Array, count: int) -> Grid:
     ijk_to_lps = np.eye(4)
     ijk_to_lps[:3] = np.column_stack([axes[:, :2] * (frame.spacing_mm or (1, 1)), step_lps, origin_lps])
-    return Grid((count, *frame.shape), RAS_LPS @ ijk_to_lps)
+    return StatedGrid((count, *frame.shape), RAS_LPS @ ijk_to_lps, frame.frame_of_reference)
 
 
 def _times_s(phases: Sequence[Phase]) -> tuple[float, ...] | None:
