@@ -1,5 +1,6 @@
-"""How many threads work, and keeping idle ones off the cores."""
+"""How many threads work, and how a process of ours shares the machine."""
 
+import ctypes
 import os
 import sys
 from collections.abc import Callable, Iterable
@@ -7,6 +8,7 @@ from importlib import import_module
 from typing import TypeVar
 
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _MOST_THREADS = 8  # more would only queue for the interpreter
 
 Part = TypeVar("Part")
@@ -17,6 +19,10 @@ def spare_the_cores() -> None:
     """For a process that only registers. Call it before NumPy and torch are imported."""
     # Threads that spin while they wait for a partner slow a job severalfold once another program takes a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    if sys.platform == "linux" and (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
+        # Left to itself, glibc keeps freed volumes of up to 32 MB, which adds an eighth to a usual job's memory.
+        tune(_M_MMAP_THRESHOLD, 16_000_000)
+        tune(_M_TRIM_THRESHOLD, 64_000_000)
     # This one is set for NumPy's import alone, because torch may read it too.
     if _BLAS_THREADS not in os.environ:
         os.environ[_BLAS_THREADS] = "1"
