@@ -15,6 +15,7 @@ from guidedmorph.geometry.space import apply_matrix, rotation, translation
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.prostate_phantom import prostate_pair
 from guidedmorph.quality.checks import measure
+from guidedmorph.quality.lesions import values_at
 from guidedmorph.registration.dice import SIGMAS_MM, MultiscaleDice, one_sided
 from guidedmorph.registration.gland.elastic import BENDS, Modes, Motion
 from guidedmorph.registration.gland.fit import OutlineFit
@@ -81,7 +82,7 @@ def test_a_slipped_outline_does_not_bend_the_inside_and_the_margin_holds():
         errors.append(errors_mm(solution, pair))
         margins.append(margins_mm(solution, pair))
     assert np.mean(errors) < 1.6
-    assert np.mean(np.less(errors, margins)) >= 0.75  # a smooth, round gland is the margin's worst case
+    assert np.mean(np.less(errors, margins)) >= 0.85  # a smooth, round gland is the margin's worst case
     assert np.mean(margins) < 3 * np.mean(errors)
 
 
@@ -134,6 +135,38 @@ def test_a_quarter_turn_in_the_header_is_undone_where_the_gland_has_a_shape():
     points_ras = np.random.default_rng(0).uniform(-10, 10, (20, 3))
     assert solution.match.is_reoriented
     assert np.abs(solution.registration.forward(apply_matrix(turn, points_ras)) - points_ras).mean() < 1
+
+
+def lumpy(radii_mm, lump_mm, tip_degrees, seed):
+    """An ellipsoid with three lumps, on an ultrasound that is tipped. Returns the solution and its errors."""
+    grid = Grid((48, 56, 56), rotation((10, 20, 5)) @ np.diag([1.1, 1.1, 1.3, 1]) @ translation((-28, -28, -24)))
+    scan, truth = Volume(np.ones(grid.shape), grid), rotation((tip_degrees, 0, 0))
+
+    def gland(at):
+        length = np.linalg.norm(at / radii_mm, axis=-1, keepdims=True) + 1e-9
+        ways = np.array([(0.0, 0.6, 0.8), (0.6, -0.8, 0), (-0.6, -0.8, 0)])
+        lumps = np.exp(12 * (at / radii_mm / length @ ways.T - 1)).sum(-1)
+        return Volume(length[..., 0] < 1 + lump_mm / 20 * lumps, grid)
+
+    at = grid.voxel_centres_ras()
+    drawn = slipped(gland(apply_matrix(truth, at)), seed)
+    found = solve(scan, scan, {"preset": "prostate"}, fixed_mask=drawn, moving_mask=gland(at))
+    checks_ras = np.random.default_rng(0).uniform(-11, 11, (50, 3))
+    errors = np.linalg.norm(found.registration.forward(checks_ras) - apply_matrix(truth, checks_ras), axis=1)
+    return found, errors, values_at(found.margin_mm, checks_ras)
+
+
+@pytest.mark.parametrize("tip_degrees", [-42, 42])
+def test_a_round_gland_that_is_tipped_far_is_found_by_its_lumps(tip_degrees):
+    assert lumpy((22, 19, 19), 5, tip_degrees, 0)[1].mean() < 2
+
+
+def test_a_gland_that_hides_its_tip_gets_a_wider_margin_and_a_review():
+    (ball, errors, margins), (flat, _, narrow) = lumpy((22, 19, 19), 0, 12, 1), lumpy((26, 14, 22), 4, 12, 1)
+    assert np.mean(errors < margins) > 0.9
+    assert margins.mean() > 1.4 * narrow.mean()
+    assert "orientation" in " ".join(checked(ball)["reasons"])
+    assert checked(flat)["verdict"] == "good"
 
 
 def test_a_usual_fit_is_no_surprise():

@@ -4,6 +4,7 @@ An amount of one is a standard deviation, so the cost of a motion is the sum of 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -24,7 +25,7 @@ _PRESS_WIDTHS_MM, _PRESS_ELONGATION = (13.0, 19.0), 1.8
 _PRESS_PLACES_MM = list(product((-4.0, 4.0), (-3.0,), (-12.0, 0.0, 12.0)))  # from the back of the gland
 _LIKELY = 1.0
 
-SHIFT, LINEAR, STRAIN, BENDS = slice(0, 3), slice(3, 12), slice(6, 12), slice(12, None)
+SHIFT, TURN, LINEAR, STRAIN, BENDS = slice(0, 3), slice(3, 6), slice(3, 12), slice(6, 12), slice(12, None)
 
 
 def _generators() -> Array:
@@ -90,8 +91,12 @@ class Motion:
         amounts[LINEAR] = np.linalg.solve(generators.T, (matrix[:3, :3] - np.eye(3)).ravel()).clip(-_LIKELY, _LIKELY)
         return cls(modes, tensor(amounts, modes.generators.device))
 
-    def linear(self, power: float = 1.0) -> Tensor:
-        return torch.matrix_exp(power * torch.tensordot(self.amounts[LINEAR], self.modes.generators, 1))
+    @cached_property
+    def linear(self) -> dict[float, Tensor]:
+        """The 3x3 matrix to each power that is used."""
+        logarithm = torch.tensordot(self.amounts[LINEAR], self.modes.generators, 1)
+        half, back = torch.matrix_exp(torch.stack([logarithm / 2, logarithm / -2]))
+        return {1: half @ half, 0.5: half, -0.5: back, -1: back @ back}
 
     @property
     def shift(self) -> Tensor:
@@ -108,14 +113,14 @@ class Motion:
     def forward(self, points: Tensor) -> tuple[Tensor, Tensor]:
         """The points half way, and where they land."""
         middle, end = self.flowed(points)
-        return middle, end @ self.linear().T + self.shift
+        return middle, end @ self.linear[1].T + self.shift
 
     def backward(self, landed: Tensor) -> tuple[Tensor, Tensor]:
         """The points half way, and where they came from."""
-        return self.flowed((landed - self.shift) @ self.linear(-1).T, -1)
+        return self.flowed((landed - self.shift) @ self.linear[-1].T, -1)
 
     def slopes(self, middle: Tensor, landed: Tensor, directions: Tensor) -> Tensor:
         """(N, amounts): how far each amount moves each landed point along its direction."""
-        lever, turned = (landed - self.shift) @ self.linear(-0.5).T, directions @ self.linear(0.5)
+        lever, turned = (landed - self.shift) @ self.linear[-0.5].T, directions @ self.linear[0.5]
         linear = (turned[:, :, None] * lever[:, None]).flatten(1) @ self.modes.generators.flatten(1).T
-        return torch.cat([_SHIFT_MM * directions, linear, self.modes.along(middle, directions @ self.linear())], dim=1)
+        return torch.cat([_SHIFT_MM * directions, linear, self.modes.along(middle, directions @ self.linear[1])], dim=1)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from guidedmorph.geometry.separable import tensor, through_matrix
 from guidedmorph.geometry.space import Array, apply_matrix, translation
-from guidedmorph.registration.gland.elastic import BENDS, STRAIN, Modes, Motion
+from guidedmorph.registration.gland.elastic import BENDS, STRAIN, TURN, Modes, Motion
 from guidedmorph.registration.gland.outline import Outline
 
 
@@ -30,7 +30,8 @@ _BIAS_MM = 0.7  # one outline is drawn wide of the other all round
 _ROUGH_SHARE = 0.1  # a point that misses by much is less sure of its partner
 _FIXED_NORMAL_SHARE = 0.25  # the MRI's normals alone would lock its terraces on to the ultrasound's bumps
 _USUAL_FIT = 0.43  # the log likelihood of each miss in a usual fit; it follows from the errors above
-_MARGIN_OVER_SPREAD = 1.96  # set on simulated presses, so that over nine errors in ten are within it
+_UNSEEN_MM = 0.16  # a turn that moves the surface across itself by no more than this is lost in its bumps
+_MARGIN_OVER_SPREAD = 1.63  # set on simulated presses, so that over nine errors in ten are within it
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,7 @@ class _Belief(NamedTuple):
     wanted: Tensor  # the misses with no motion at all
     shares: Tensor  # the same, over their covariance
     rough: Tensor  # each row's own variance
+    surface_count: int  # the rows after these are ties
 
 
 class OutlineFit:
@@ -89,15 +91,13 @@ class OutlineFit:
     @property
     def surprise(self) -> float:
         """Minus the log likelihood, against a usual fit's: about zero, however much of the outlines is shown."""
-        root = self._belief.root
-        return float(self._belief.wanted @ self._belief.shares / 2 + root.diagonal().log().sum()) + _USUAL_FIT * len(
-            root
-        )
+        belief = self._belief
+        return float(belief.wanted @ belief.shares / 2 + (belief.root.diagonal().log() + _USUAL_FIT).sum())
 
     @property
     def affine_ras(self) -> Array:
         matrix = translation(self._motion.shift.cpu().numpy())
-        matrix[:3, :3] = self._motion.linear().cpu().numpy()
+        matrix[:3, :3] = self._motion.linear[1].cpu().numpy()
         return np.linalg.inv(self._from_moving) @ matrix @ self._from_fixed
 
     def shifts_ras(self, points_ras: Array) -> Array:
@@ -114,9 +114,19 @@ class OutlineFit:
         axes = torch.eye(3, device=self._device)[:, None].expand(3, len(points_ras), 3)
         explained = torch.linalg.solve_triangular(self._belief.root, self._belief.slopes.double(), upper=False)
         left = (torch.eye(explained.shape[1], device=self._device) - explained.T @ explained).float()
+        left[TURN, TURN] += self._hidden_turn()
         moves = torch.stack([self._motion.slopes(*path, axis) for axis in axes]) * self._belief.spread
         variance = ((moves @ left) * moves).sum((0, 2)).clamp(min=0) * max(1.0, self._excess())
         return _MARGIN_OVER_SPREAD * variance.sqrt().cpu().numpy()
+
+    def _hidden_turn(self) -> Tensor:
+        """The covariance of the turn that the broad shape and the ties leave open: the rounder, the more.
+
+        The fit itself takes terraces and bumps for evidence of the turn, though the two outlines do not share them.
+        """
+        surface, ties = self._belief.slopes[:, : TURN.stop].tensor_split([self._belief.surface_count])
+        evidence = surface.T @ surface / (max(len(surface), 1) * _UNSEEN_MM**2) + ties.T @ ties
+        return torch.linalg.inv(evidence + torch.eye(len(evidence), device=self._device))[TURN, TURN]
 
     def _excess(self) -> float:
         """The variance of this pair's motion and patches, over the variance that was expected."""
@@ -136,7 +146,7 @@ class OutlineFit:
         places = self._fixed.nearest(fixed)
         shown = in_fixed & in_moving & self._fixed.at(places)[2] & self._moving.at(self._moving.nearest(moving))[2]
         fixed_slope = fixed_slope @ tensor(to_fixed[:3, :3], self._device)
-        normals = torch.lerp(moving_slope, fixed_slope @ motion.linear(-1), _FIXED_NORMAL_SHARE)
+        normals = torch.lerp(moving_slope, fixed_slope @ motion.linear[-1], _FIXED_NORMAL_SHARE)
         slopes, misses = motion.slopes(middle, landed, normals)[shown], (moving_mm - fixed_mm)[shown]
         if ties:
             middle, landed = motion.forward(through_matrix(self._from_fixed, tensor(ties.fixed, self._device)))
@@ -163,4 +173,4 @@ def _believed(rows: _Misses, amounts: Tensor, accord: Accord) -> _Belief:
     root = torch.linalg.cholesky(covariance)
     wanted = (rows.slopes @ amounts - rows.misses).double()
     shares = torch.cholesky_solve(wanted[:, None], root)[:, 0]
-    return _Belief(spread * (shares.float() @ slopes), spread, slopes, root, wanted, shares, rough)
+    return _Belief(spread * (shares.float() @ slopes), spread, slopes, root, wanted, shares, rough, count)

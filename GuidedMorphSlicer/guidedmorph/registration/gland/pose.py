@@ -5,7 +5,7 @@ from itertools import permutations, product
 import numpy as np
 import torch
 
-from guidedmorph.geometry.space import Array, nearest_turn, translation
+from guidedmorph.geometry.space import Array, nearest_turn, rotation, translation
 from guidedmorph.registration.affine import AffineFit, Model
 from guidedmorph.registration.dice import MultiscaleDice
 from guidedmorph.registration.gland.outline import Outline
@@ -14,6 +14,7 @@ from guidedmorph.registration.similarity import ImageTerm
 
 _FITTED_SIGMAS_MM = (4.0, 2.0)
 _JUDGED_MM = 2.5
+_TIP_DEGREES = 27.0
 _SIGNED = [np.eye(3)[list(order)] * signs for order in permutations(range(3)) for signs in product((1, -1), repeat=3)]
 _QUARTER_TURNS = [matrix for matrix in _SIGNED[1:] if np.linalg.det(matrix) > 0]
 
@@ -49,6 +50,11 @@ class Pose:
     def dice(self, matrix_ras: Array) -> float:
         warped = self._judged.through(matrix_ras)
         return float(self._dice(warped.fixed.values * warped.weight, warped.values * warped.weight))
+
+    def tipped(self, start_ras: Array) -> list[Array]:
+        """Forward and back, as by a probe. Overlap does not lead a round gland that far."""
+        centre = translation(self._centres_ras[1])
+        return [centre @ rotation([way * _TIP_DEGREES, 0, 0]) @ np.linalg.inv(centre) @ start_ras for way in (1, -1)]
 
     def turned(self, start_ras: Array) -> list[Array]:
         """The best few fits from starts that mistake one of the ultrasound's axes for another, or for its reverse."""

@@ -27,9 +27,10 @@ from guidedmorph.settings import Settings
 
 _TRIAL_ITERATIONS, _ITERATIONS = 3, 6
 _KNOT_MM, _MARGIN_VOXEL_MM, _AROUND_MM = 5.0, 7.0, 14.0
-_ANOTHER_POSE_DEGREES = 25.0
+_ANOTHER_POSE_DEGREES, _ANOTHER_TIP_DEGREES = 25.0, 20.0
 _USUAL_RADIUS_MM = 22.0
 _USUAL_SURPRISE = 25.0
+_TIP_SURPRISE = 8.0  # what a far tip must gain, since it is the less likely
 _FAR_WORSE = 1.7  # times the misfit, 1 - Dice
 # Real outlines can fit a wrong orientation better than the right one, so another must fit far better, and well.
 _CLEAR_SURPRISE = 70.0
@@ -143,21 +144,32 @@ def _begun(pair: Pair, fixed: Outline, moving: Outline, ties: Ties | None, setti
         rigid_ras = pose.refined(start_ras, "rigid")
     with steps("affine"):
         fit = tried(start_ras, pose.refined(rigid_ras, "affine"))
-        if not (is_usual := fit.surprise < _USUAL_SURPRISE):
+        if fit.surprise >= _USUAL_SURPRISE:
             fit = min(fit, tried(start_ras, start_ras), key=lambda found: found.surprise)
+        fit, hides_tip = _likeliest(fit, [tried(tip_ras, tip_ras) for tip_ras in pose.tipped(start_ras)])
+        is_usual = fit.surprise < _USUAL_SURPRISE
         poses = [rigid_ras, *pose.turned(start_ras)]
         others = [found for found in poses if degrees_between(found, start_ras) > _ANOTHER_POSE_DEGREES]
         other_ras = max(others, key=pose.dice, default=None)
         if other_ras is None or (is_usual and 1 - pose.dice(other_ras) > _FAR_WORSE * (1 - pose.dice(rigid_ras))):
-            return _Begun(fit, given_ras)
+            return _Begun(fit, given_ras, is_ambiguous=hides_tip)
         other_ras = pose.refined(other_ras, "rigid")
         other = tried(other_ras, other_ras)
     is_reoriented = other.surprise < min(fit.surprise - _CLEAR_SURPRISE, _CLEAR_SURPRISE)
     is_turned = degrees_between(other.affine_ras, fit.affine_ras) > 2 * _ANOTHER_POSE_DEGREES
     # An orientation that fits as usual keeps the benefit of the doubt.
     is_rival = other.surprise < fit.surprise + (-_USUAL_SURPRISE / 2 if is_usual else _USUAL_SURPRISE)
-    is_ambiguous = is_turned and is_rival and not is_reoriented
+    is_ambiguous = (hides_tip or (is_turned and is_rival)) and not is_reoriented
     return _Begun(other if is_reoriented and pair.initial_ras is None else fit, given_ras, is_reoriented, is_ambiguous)
+
+
+def _likeliest(upright: OutlineFit, tipped: list[OutlineFit]) -> tuple[OutlineFit, bool]:
+    """With whether another, which is tipped far from it, fits about as well."""
+    handicap = _TIP_SURPRISE * max(1.0, upright.surprise / _USUAL_SURPRISE)  # a loose fit's surprise says less
+    costs = {upright: upright.surprise} | {fit: fit.surprise + handicap for fit in tipped}
+    best = min(costs, key=costs.__getitem__)
+    rivals = [fit for fit in costs if degrees_between(fit.affine_ras, best.affine_ras) > _ANOTHER_TIP_DEGREES]
+    return best, any(fit.surprise < best.surprise + _TIP_SURPRISE / 2 for fit in rivals)
 
 
 def _orientation(pair: Pair) -> Array:
