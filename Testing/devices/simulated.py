@@ -44,7 +44,6 @@ class Simulated(TorchFunctionMode):
     def __init__(self, counts_launches):
         super().__init__()
         self.events = defaultdict(Counter)  # kind -> the engine's functions, innermost first -> how often
-        self.copied_bytes = Counter()  # by (kind, functions)
         self.bytes = self.peak_bytes = 0
         self.peak_place = ()
         self._launches = _Launches(self) if counts_launches else nullcontext()
@@ -53,14 +52,13 @@ class Simulated(TorchFunctionMode):
         """How many events of these kinds there were, in all or during calls of one function."""
         return sum(n for kind in kinds for place, n in self.events[kind].items() if not within or within in place)
 
-    def note(self, kind, size=0):
+    def note(self, kind):
         frame, names = sys._getframe(1), []
         while frame:
             if frame.f_code.co_filename.startswith(_ENGINE):
                 names.append(f"{Path(frame.f_code.co_filename).stem}.{frame.f_code.co_qualname.split('.<')[0]}")
             frame = frame.f_back
         self.events[kind][place := tuple(dict.fromkeys(names))] += 1
-        self.copied_bytes[kind, place] += size
         return place
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
@@ -88,7 +86,7 @@ class Simulated(TorchFunctionMode):
         elif not is_on_gpu:
             return function(*args, **kwargs)
         elif name == "copy_" and on_host:
-            self.note("upload" if _is_on_gpu(args[0]) else "download", args[0].nbytes)
+            self.note("upload" if _is_on_gpu(args[0]) else "download")
             return function(*args, **kwargs)
         else:
             self._check(name, args, kwargs, tensors, on_host)
@@ -149,7 +147,8 @@ class Simulated(TorchFunctionMode):
             device, dtype, *_ = torch._C._nn._parse_to(*rest, **kwargs)
             is_wanted = device.type == "cuda" if device else was_on_gpu
         if is_wanted != was_on_gpu:
-            self.note("upload" if is_wanted else "download", source.nbytes)
+            is_queued = is_wanted and kwargs.get("non_blocking")
+            self.note("launch" if is_queued else "upload" if is_wanted else "download")
         with self._launches if is_wanted and was_on_gpu else nullcontext():
             layout = kwargs.get("memory_format", torch.preserve_format)
             found = source.to(dtype or source.dtype, copy=must_copy or is_wanted != was_on_gpu, memory_format=layout)

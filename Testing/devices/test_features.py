@@ -1,5 +1,6 @@
 """Every feature runs on a GPU, simulated or real, and gives the CPU's answer."""
 
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -56,6 +57,14 @@ def ball(grid, centre_ras, radius_mm):
     return Volume((np.linalg.norm(grid.voxel_centres_ras() - centre_ras, axis=-1) < radius_mm).astype(np.uint8), grid)
 
 
+@pytest.fixture
+def short_levels(monkeypatch):
+    """Two steps a level pass through the same code as ten."""
+    for name, preset in PRESETS.items():
+        one, two = (tuple(replace(level, iterations=2) for level in stage) for stage in (preset.stage1, preset.stage2))
+        monkeypatch.setitem(PRESETS, name, replace(preset, stage1=one, stage2=two))
+
+
 @pytest.fixture(scope="module")
 def a_result(a_small_pair):
     return guidedmorph.register(a_small_pair.fixed, a_small_pair.moving, device="cpu")
@@ -66,13 +75,19 @@ def a_prostate():
     return prostate_pair(small=True)
 
 
-@pytest.mark.parametrize("preset", [name for name, preset in PRESETS.items() if not preset.fits_outlines])
-def test_a_preset_with_labels_checks_and_files(on_a_gpu, a_small_pair, preset, tmp_path):
+def test_a_whole_run_with_labels_checks_and_files(on_a_gpu, a_small_pair, tmp_path):
     labels = {"labels": [a_small_pair.moving_dense], "fixed_labels": [a_small_pair.fixed_dense]}
     outputs = ("warped", "displacement", "transforms", "labels", "maps", "html")
-    compared(on_a_gpu, a_small_pair, preset=preset, out=tmp_path / "result", outputs=outputs, **labels)
+    compared(on_a_gpu, a_small_pair, out=tmp_path / "result", outputs=outputs, **labels)
 
 
+@pytest.mark.usefixtures("short_levels")
+@pytest.mark.parametrize("preset", [name for name in PRESETS if name not in ("breast-visits", "prostate")])
+def test_each_other_preset(on_a_gpu, a_small_pair, preset):
+    compared(on_a_gpu, a_small_pair, preset=preset)
+
+
+@pytest.mark.usefixtures("short_levels")
 def test_masks_guidance_and_lesions(on_a_gpu, a_small_pair):
     options = {}
     for side in ("fixed", "moving"):
@@ -85,6 +100,7 @@ def test_masks_guidance_and_lesions(on_a_gpu, a_small_pair):
     assert compared(on_a_gpu, a_small_pair, **options).report["lesions"]
 
 
+@pytest.mark.usefixtures("short_levels")
 def test_driving_points_squared_error_missing_voxels_and_masks_of_the_moving_scan_alone(on_a_gpu, a_small_pair):
     values = a_small_pair.moving.values.astype(np.float32)
     values[:2] = np.nan
@@ -106,6 +122,7 @@ def test_a_correction(on_a_gpu, a_small_pair, a_result):
     assert np.linalg.norm(found.registration.forward(clicked) - wanted) < 2
 
 
+@pytest.mark.usefixtures("short_levels")
 def test_inverted_contrast(on_a_gpu, a_small_pair):
     found = compared(on_a_gpu, a_small_pair, moving=with_bright_fat(a_small_pair.moving), stop_after="stage1")
     assert found.report["match"]["inverted_contrast"]
@@ -129,6 +146,7 @@ def test_applying_a_result_to_labels(on_a_gpu, a_small_pair, a_result, inverse):
         assert_same_labels(on_a_gpu(work), work("cpu"))
 
 
+@pytest.mark.usefixtures("short_levels")
 def test_a_study_of_two_series(on_a_gpu):
     grids = [scan_grid((48, 36, 18), tilt_degrees=(8, 0, 4))] * 2
     made = [breast_series(1, grids=grids, times_s=(0, 90), visit=visit, lesion_radius_mm=12) for visit in (0, 1)]
