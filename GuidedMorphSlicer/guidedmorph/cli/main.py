@@ -31,6 +31,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         console.note("Interrupted.")
         return INTERRUPTED
+    except RuntimeError as error:
+        torch = sys.modules.get("torch")
+        if not (torch and isinstance(error, torch.cuda.OutOfMemoryError)):
+            raise
+        console.note("The GPU ran out of memory; close other programs that use it, or add --device cpu.")
+        return BAD_INPUT
 
 
 def run() -> NoReturn:
