@@ -8,7 +8,7 @@ from pydicom.dataset import Dataset
 
 from guidedmorph.delivery import tags
 from guidedmorph.delivery.scans import Scan
-from guidedmorph.errors import InputError
+from guidedmorph.errors import PatientUnsureError
 
 _IDENTIFIERS = {
     "PatientID": "ID",
@@ -23,13 +23,13 @@ def check_one_patient(fixed: Scan, others: Sequence[Scan]) -> None:
     for other in (other for other in others if other is not fixed):
         pairs = {word: (_said(fixed.tags, name), _said(other.tags, name)) for name, word in _IDENTIFIERS.items()}
         if differing := [word for word, (first, second) in pairs.items() if first and second and first != second]:
-            raise InputError(
+            raise PatientUnsureError(
                 f"The scans may be of different patients, since they differ in {' and '.join(differing)}; "
                 "export only if you are sure that it is one patient, and confirm that with --same-patient."
             )
         study = fixed.tags.get("StudyInstanceUID")
         if not all(pairs["ID"]) and not (study and study == other.tags.get("StudyInstanceUID")):
-            raise InputError(
+            raise PatientUnsureError(
                 "One scan is not DICOM or has no patient ID, so nothing shows that both are of one patient; "
                 "check that they are, and confirm it with --same-patient."
             )
