@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from guidedmorph.errors import InputError
-from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.transform import Registration, Transform
 from GuidedMorphSlicerLib import reading
 from GuidedMorphSlicerLib import vtk_bridge as bridge
@@ -47,7 +46,7 @@ class RegisteredScan:
             raise InputError(_GONE[self.side])
         transform = self._old_parents()
         matrix = bridge.matrix_if_linear(transform)
-        if matrix is not None and not self._local_grid().matches(self.grid.moved(matrix)):
+        if matrix is not None and not bridge.local_grid(self.node).matches(self.grid.moved(matrix)):
             raise InputError(_MOVED[self.side])
         return transform
 
@@ -58,7 +57,7 @@ class RegisteredScan:
             return False
         then, now = self._old_parents(), reading.from_world(self.node)
         if (matrix := bridge.matrix_if_linear(now)) is not None:
-            return not self._local_grid().matches(self.grid.moved(matrix))
+            return not bridge.local_grid(self.node).matches(self.grid.moved(matrix))
         probes = np.vstack([self.grid.corners_ras, self.grid.centre_ras])
         return not np.allclose(bridge.mapped(then, probes), bridge.mapped(now, probes), rtol=0, atol=_MOVED_MM)
 
@@ -75,11 +74,6 @@ class RegisteredScan:
     @property
     def _is_gone(self) -> bool:
         return self.node is None or bridge.is_empty(self.node.GetImageData())
-
-    def _local_grid(self) -> Grid:
-        assert self.node
-        image, whole = self.node.GetImageData(), Grid((), bridge.matrix_from(self.node.GetIJKToRASMatrix))
-        return whole.parallel(image.GetExtent()[::2], image.GetDimensions())
 
 
 def registered_scans(result: Result, registration: Registration) -> Iterator[RegisteredScan]:
@@ -99,6 +93,12 @@ def checksum(scan: Node) -> int:
             _checksums.clear()
         _checksums[time] = zlib.crc32(bridge.voxels_of(image).data)
     return _checksums[time]
+
+
+def is_as_made(result: Result) -> bool:
+    """Whether the warped scan still has the voxels that the registration gave it."""
+    node = result.warped
+    return bool(node and not bridge.is_empty(node.GetImageData()) and checksum(node) == result.kept("warped_checksum"))
 
 
 def why_outdated(result: Result) -> str:

@@ -12,9 +12,11 @@ from GuidedMorphSlicerLib import landmarks, reading, writing
 from GuidedMorphSlicerLib.changes import require_in_place
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.jobs import Job
-from GuidedMorphSlicerLib.landmarks_placing import SIDES, Placement
+from GuidedMorphSlicerLib.landmarks.placing import SIDES, Placement
+from GuidedMorphSlicerLib.mouse import Mouse
 from GuidedMorphSlicerLib.series.results import Series
 from GuidedMorphSlicerLib.vtk_bridge import Node
+from GuidedMorphSlicerLib.watching import Watch
 
 if TYPE_CHECKING:
     from GuidedMorphSlicerLib.logic import Logic
@@ -30,7 +32,7 @@ class Correction:
         self._logic, self._result = logic, logic.result(transform_node)
         self.node, self._scene = transform_node, transform_node.GetScene()
         self._placement: Placement | None = None
-        self._observed: list[tuple[Any, int]] = []
+        self._watch = Watch(self._changed)
         self._is_busy = False
         self._observe()
 
@@ -106,7 +108,7 @@ class Correction:
         """Stop following the points. The lists stay in the scene."""
         self.on_change = None
         self.stop_placing()
-        self._stop_observing()
+        self._watch.only(set())
 
     def _add_lists(self) -> tuple[Node, Node]:
         """They begin with the pairs that drove the result, so that what is shown is all that drives a rerun."""
@@ -119,19 +121,14 @@ class Correction:
         return fixed, moving
 
     def _observe(self) -> None:
-        self._stop_observing()
-        events = [(self.node, self.node.ReferenceRemovedEvent), (self.node, self.node.ReferenceModifiedEvent)]
+        events = {(self.node, self.node.ReferenceRemovedEvent), (self.node, self.node.ReferenceModifiedEvent)}
         for node in self.lists or ():
             kinds = node.PointRemovedEvent, node.PointPositionDefinedEvent, node.PointPositionUndefinedEvent
-            events += [(node, kind) for kind in kinds]
+            events |= {(node, kind) for kind in kinds}
         if self._placement:
-            events.append((self._placement.interaction, self._placement.interaction.InteractionModeChangedEvent))
-        self._observed = [(node, node.AddObserver(event, lambda *_event: self._changed())) for node, event in events]
-
-    def _stop_observing(self) -> None:
-        while self._observed:
-            node, tag = self._observed.pop()
-            node.RemoveObserver(tag)
+            interaction = Mouse(self._scene).interaction
+            events.add((interaction, interaction.InteractionModeChangedEvent))
+        self._watch.only(events)
 
     def _changed(self, stop_placing: bool = False) -> None:
         if self._is_busy:  # our own edits come back as events

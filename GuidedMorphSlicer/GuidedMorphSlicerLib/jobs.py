@@ -6,7 +6,7 @@ from typing import Any
 from guidedmorph.progress import Progress
 from GuidedMorphSlicerLib.errors import Cancelled
 from GuidedMorphSlicerLib.turns import take_turn, wait_for
-from GuidedMorphSlicerLib.vtk_bridge import Node
+from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 from GuidedMorphSlicerLib.worker import Call, Worker
 from GuidedMorphSlicerLib.writing import all_or_nothing
 
@@ -29,7 +29,8 @@ class Job:
         self.step = "load"  # until the worker is warm; then the engine's steps
         self.share_done = 0.0
         self._worker, self._call = worker, call
-        self._scene, self._inputs = inputs[0].GetScene(), inputs
+        self._scene: Scene = inputs[0].GetScene() if inputs else None
+        self._inputs = inputs
         self._add_nodes, self._on_progress = add_nodes, on_progress
         self._node: Node | None = None
 

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import vtk
-
 from GuidedMorphSlicerLib import tables
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.vtk_bridge import Node
@@ -36,14 +34,12 @@ def notes(lesion: Lesion) -> str:
 
 
 def table_node(found: Sequence[Lesion]) -> Node:
-    """Every column is text, so that a cell without a figure stays empty, also in a saved scene."""
     rows = [
         [name(lesion), *line, "" if index else notes(lesion)]
         for lesion in found
         for index, line in enumerate(lines(lesion))
     ]
-    titles = (_("Lesion"), *TITLES, _("Note"))
-    return tables.table_node({title: (vtk.vtkStringArray, [row[n] for row in rows]) for n, title in enumerate(titles)})
+    return tables.table_node(tables.as_text((_("Lesion"), *TITLES, _("Note")), rows))
 
 
 def _compared(figures: dict[str, float | None], form: str) -> list[str]:

@@ -1,6 +1,5 @@
 """What the console and the panel can do."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,15 +8,15 @@ import slicer
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.volume import Segmentation
+from guidedmorph.io.files import FilePath
 from guidedmorph.progress import Progress
 from guidedmorph.settings import Settings
 from GuidedMorphSlicerLib import changes, reading, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.delivery.jobs import Exported, ExportJob, Paths, start_page
 from GuidedMorphSlicerLib.jobs import Job
-from GuidedMorphSlicerLib.landmarks_placing import SIDES
+from GuidedMorphSlicerLib.landmarks.placing import SIDES
 from GuidedMorphSlicerLib.mammography.matching import Matching
-from GuidedMorphSlicerLib.models import ModelJob
 from GuidedMorphSlicerLib.pair_request import PairRequest, absolute
 from GuidedMorphSlicerLib.prostate.fusion import GlandResult
 from GuidedMorphSlicerLib.prostate.request import GlandRequest, is_for_glands
@@ -40,7 +39,6 @@ from GuidedMorphSlicerLib.visits import Visit
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 from GuidedMorphSlicerLib.worker import Call, Worker, shared_worker
 
-FilePath = str | os.PathLike[str]
 _NOT_OPTIONS = ("self", "fixed", "moving", "on_progress")
 
 
@@ -122,7 +120,7 @@ class Logic:
         return Path(self.start_report(transform_node, path, names=names).result())
 
     def export_dicom(self, node: Node, folder: FilePath, **options: Any) -> Exported:
-        """Write a result or a corrected series as DICOM to a new folder. The options are those of `start_export`."""
+        """Write a result, a series or a study as DICOM to a new folder. The options are those of `start_export`."""
         exported: Exported = self.start_export(node, folder, **options).result()
         return exported
 
@@ -212,9 +210,11 @@ class Logic:
         inputs = _in_one_scene(*needed)
         return Job(self.worker, self._submit("register", scans | pair.arguments, later), inputs, add_nodes, on_progress)
 
-    def start_model(self, path: FilePath, *, preset: str | None = None) -> ModelJob:
+    def start_model(self, path: FilePath, *, preset: str | None = None) -> Job:
         """Begin to load a model. With a `preset`, one that does not serve it is refused."""
-        return ModelJob(self.worker, self.worker.submit("model", {"path": absolute(path), "preset": preset}))
+        call = self.worker.submit("model", {"path": absolute(path), "preset": preset})
+        kept = "purpose", "validation"
+        return Job(self.worker, call, (), lambda answer: {name: answer[name] for name in kept}, None)
 
     def start_outline(self, scan: Node, clicks: Node, *, modality: str = "mri") -> Job:
         """Begin as `guidedmorph.outline_gland` does, from markups with six or more clicks on the gland's edge."""

@@ -13,6 +13,7 @@ from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.volume import Segmentation, Volume
 from GuidedMorphSlicerLib import landmarks, reading, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.changes import checksum
 from GuidedMorphSlicerLib.reading import listed
 from GuidedMorphSlicerLib.resampling import Resampling
 from GuidedMorphSlicerLib.results import Result
@@ -110,7 +111,8 @@ class PairRequest:
         ):
             result.drive_points = self._driving
         if answer["warped"]:
-            result.add_warped("warped", writing.volume_node(answer["warped"], moving), moving)
+            warped = result.add_warped("warped", writing.volume_node(answer["warped"], moving), moving)
+            result.keep("warped_checksum", checksum(warped))
         for copy, warped in zip(self._labels, answer["labels"], strict=True):
             result.add_warped("labels", copy.node(warped), copy.source)
         if self._points:

@@ -81,13 +81,9 @@ def linear_from_world(node: Node, role: str) -> Array:
 
 def grid(node: Node) -> Grid:
     """Of a volume, as displayed; under a non-linear parent, in its own coordinates."""
-    image, whole = node.GetImageData(), Grid((), bridge.matrix_from(node.GetIJKToRASMatrix))
-    if bridge.is_empty(image):
+    if bridge.is_empty(node.GetImageData()):
         raise InputError("That scan holds no voxels; choose a volume that has been loaded.")
-    local, matrix = (
-        whole.parallel(image.GetExtent()[::2], image.GetDimensions()),
-        bridge.matrix_if_linear(to_world(node)),
-    )
+    local, matrix = bridge.local_grid(node), bridge.matrix_if_linear(to_world(node))
     return local if matrix is None else local.moved(matrix)
 
 
@@ -115,10 +111,9 @@ def volume(
         image = bridge.grey(image)
     if component is None and image.GetNumberOfScalarComponents() != 1:
         raise InputError(f"The {role} is a colour or vector image; convert it with Vector to Scalar Volume first.")
-    whole = Grid((), bridge.matrix_from(node.GetIJKToRASMatrix))
-    grid = whole.parallel(image.GetExtent()[::2], image.GetDimensions())
     values = bridge.voxels_of(image) if component is None else bridge.voxels_of(image)[..., component]
-    return _in_world(Volume(values, grid), placed_as or node, role, is_labels or is_a(node, LABEL_MAP), later)
+    local = Volume(values, bridge.local_grid(node))
+    return _in_world(local, placed_as or node, role, is_labels or is_a(node, LABEL_MAP), later)
 
 
 def labels(node: Node, role: str, scan: Grid, later: Resampling | None = None) -> Segmentation | Volume:
@@ -178,8 +173,7 @@ def cropped(found: Segmentation | Volume, role: str) -> Volume:
     box = bridge.box_round(inside)
     if not inside[box].size:
         raise InputError(f"The {role} is empty; outline the gland, or propose an outline from clicks.")
-    values = inside[box].astype(np.uint8)
-    return Volume(values, layers[0].grid.parallel([part.start for part in box[::-1]], values.shape[::-1]))
+    return Volume(inside[box].astype(np.uint8), layers[0].grid.block(box))
 
 
 def placed(node: Node) -> list[int]:

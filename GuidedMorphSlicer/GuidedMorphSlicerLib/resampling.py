@@ -12,10 +12,12 @@ import vtk
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Volume
 from GuidedMorphSlicerLib import vtk_bridge as bridge
+from GuidedMorphSlicerLib.tabulating import tabulated
 from GuidedMorphSlicerLib.turns import take_turn
-from GuidedMorphSlicerLib.vtk_bridge import VtkTransform
+from GuidedMorphSlicerLib.vtk_bridge import VtkImage, VtkTransform
 
-_VOXELS_A_STEP = 16_384
+_VOXELS_A_STEP = 32_768
+_WORTH_A_TABLE = 400_000  # voxels
 
 
 class Resampling:
@@ -38,24 +40,11 @@ class Resampling:
         first, last = np.floor(bounds[::2]), np.ceil(bounds[1::2])
         grid = local.grid.parallel(first, last - first + 1)
 
-        reslice = vtk.vtkImageReslice()
+        found = Volume(np.empty(grid.shape, local.values.dtype), grid)
         image.SetImageToWorldMatrix(vtk.vtkMatrix4x4())
-        reslice.SetInputData(image)
-        reslice.SetResliceTransform(
-            bridge.chain(
-                bridge.linear_transform(grid.ijk_to_ras),
-                to_world.GetInverse(),
-                bridge.linear_transform(local.grid.ras_to_ijk),
-            )
-        )
-        reslice.SetInterpolationMode(vtk.VTK_RESLICE_NEAREST if is_labels else vtk.VTK_RESLICE_LINEAR)
-        reslice.SetBackgroundLevel(0 if is_labels else image.GetScalarRange()[0])
-        reslice.SetOutputOrigin(0, 0, 0)
-        reslice.SetOutputSpacing(1, 1, 1)
-        values = np.empty(grid.shape, local.values.dtype)
-        self._outputs.append(values)
-        self._work.append(_fill(values, reslice))
-        return Volume(values, grid)
+        self._outputs.append(found.values)
+        self._work.append(_fill(found, image, to_world.GetInverse(), local.grid.ras_to_ijk, is_labels))
+        return found
 
     def advance(self) -> bool:
         """Work for a moment, and say whether every volume is complete."""
@@ -72,7 +61,14 @@ class Resampling:
         return request if self.done else deepcopy(request, {id(values): values for values in self._outputs})
 
 
-def _fill(values: Array, reslice: Any) -> Iterator[None]:
+def _fill(found: Volume, image: VtkImage, from_world: VtkTransform, to_ijk: Array, is_labels: bool) -> Iterator[None]:
+    values = found.values
+    if values.size > _WORTH_A_TABLE:
+        from_world = tabulated(from_world, found.grid)
+    way = bridge.chain(bridge.linear_transform(found.grid.ijk_to_ras), from_world, bridge.linear_transform(to_ijk))
+    reslice = bridge.reslicer(image, way, 0 if is_labels else image.GetScalarRange()[0])
+    if is_labels:
+        reslice.SetInterpolationModeToNearestNeighbor()
     slices, rows, columns = values.shape
     step = max(1, _VOXELS_A_STEP // columns)
     for k in range(slices):

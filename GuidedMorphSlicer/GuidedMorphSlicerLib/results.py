@@ -17,7 +17,7 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Registration, Transform
-from GuidedMorphSlicerLib import lesions, reading, writing
+from GuidedMorphSlicerLib import lesions, reading, records, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.vtk_bridge import Node, VtkTransform
@@ -38,9 +38,7 @@ class Result:
         if not reading.is_a(node, reading.TRANSFORM) or not node.GetAttribute(RECORD):
             raise InputError("That node is not a GuidedMorph result; choose the transform that a registration made.")
         self.node = node
-        self._record = json.loads(node.GetAttribute(RECORD))
-        if self._record["format_version"] > FORMAT_VERSION:
-            raise InputError("This result was saved by a newer GuidedMorph; update the extension to use it.")
+        self._record = records.read(node, RECORD, FORMAT_VERSION)
 
     @classmethod
     def add(
@@ -55,9 +53,7 @@ class Result:
         scene, registration = fixed.GetScene(), answer["registration"]
         figures = json.loads(answer["report"])
         name = f"{moving.GetName()} to {fixed.GetName()}"
-        hierarchy = scene.GetSubjectHierarchyNode()
-        folder = hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), hierarchy.GenerateUniqueItemName(name))
-
+        folder = writing.add_folder(scene, name)
         forward, forward_record = transform_node(registration.forward, world_to_moving)
         inverse, inverse_record = transform_node(registration.inverse, world_to_fixed)
         record = {
@@ -258,8 +254,7 @@ class Result:
         return self.node.GetNodeReference(_ROLE + role)
 
     def _all(self, role: str) -> list[Node]:
-        count = self.node.GetNumberOfNodeReferences(_ROLE + role)
-        return [node for index in range(count) if (node := self.node.GetNthNodeReference(_ROLE + role, index))]
+        return records.referenced(self.node, _ROLE + role)
 
 
 def scans_of(transform: Node) -> list[Node]:
@@ -269,14 +264,10 @@ def scans_of(transform: Node) -> list[Node]:
 
 def is_warped_copy(node: Node | None, fixed: Node | None, moving: Node | None) -> bool:
     """Whether any registration of these two scans made this markups node. It then cannot check them."""
-    if node is None or node.GetScene() is None:
-        return False
-    for other in node.GetScene().GetNodes():
-        if other.GetAttribute(RECORD):
-            result = Result(other)
-            if {result.fixed, result.moving} == {fixed, moving} and node in (result.points, *result.carried):
-                return True
-    return False
+    results = map(Result, records.holders(node and node.GetScene(), RECORD))
+    return any(
+        {each.fixed, each.moving} == {fixed, moving} and node in (each.points, *each.carried) for each in results
+    )
 
 
 def transform_node(transform: Transform, world_to_source: VtkTransform) -> tuple[Node, dict[str, Any]]:

@@ -3,6 +3,7 @@
 from contextlib import suppress
 
 from guidedmorph.errors import InputError
+from GuidedMorphSlicerLib import records
 from GuidedMorphSlicerLib.logic import Logic
 from GuidedMorphSlicerLib.view_limits import OWN_VIEWS, ViewLimits
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
@@ -12,7 +13,7 @@ _WAIT_MS = 20
 
 
 def reviewed(scene: Scene) -> list[Node]:
-    return [node for node in scene.GetNodes() if node.GetAttribute(REVIEW_RECORD)]
+    return records.holders(scene, REVIEW_RECORD)
 
 
 class Resumer:
@@ -28,7 +29,7 @@ class Resumer:
         self._look()  # a scene named on Slicer's command line may have been loaded already
 
     def _look(self) -> None:
-        if reviewed(self._scene) or any(node.GetAttribute(OWN_VIEWS) for node in self._scene.GetNodes()):
+        if reviewed(self._scene) or records.holders(self._scene, OWN_VIEWS):
             self._timer.start()  # the loader and the views have yet to finish
 
     def _resume(self) -> None:

@@ -16,6 +16,7 @@ from GuidedMorphSlicerLib.series import stacks
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
 _TURN_S = 0.05
+_FOLDER = _("GuidedMorph sample")
 
 
 class Sample(NamedTuple):
@@ -66,11 +67,6 @@ class Making:
     def result(self) -> Sample | SampleSeries | SampleProstate | SampleMammograms:
         raise NotImplementedError
 
-    def _add_folder(self) -> int:
-        hierarchy = self._scene.GetSubjectHierarchyNode()
-        name = hierarchy.GenerateUniqueItemName(_("GuidedMorph sample"))
-        return int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), name))
-
 
 class SampleSeriesJob(Making):
     def __init__(self, scene: Scene) -> None:
@@ -85,7 +81,7 @@ class SampleSeriesJob(Making):
         list(stacks.filling(sequence, phases, made.times_s, len(phases)))
         outline = Segmentation((made.lesion,), (Segment(0, 1, _("Lesion"), (1.0, 0.3, 0.3)),))
         with writing.all_or_nothing(scene):
-            folder = self._add_folder()
+            folder = writing.add_folder(scene, _FOLDER)
             stacks.add_sequence(stacks.add_browser(scene, f"{name} browser"), sequence, name, folder, window)
             lesions = writing.add_to_folder(scene, writing.segmentation_node(outline), _("Sample lesion"), folder)
             writing.show_outline(lesions)
@@ -101,7 +97,7 @@ class SampleJob(Making):
     def result(self) -> Sample:
         pair, scene = self._made.result(), self._scene
         with writing.all_or_nothing(scene):
-            folder = self._add_folder()
+            folder = writing.add_folder(scene, _FOLDER)
             sample = Sample(
                 writing.add_to_folder(scene, _scan(pair.fixed), _("Sample current"), folder),
                 writing.add_to_folder(scene, _scan(pair.moving), _("Sample prior"), folder),
@@ -133,7 +129,7 @@ class SampleProstateJob(Making):
             _("Sample T2 points"): _landmarks(pair.moving_points),
         }
         with writing.all_or_nothing(scene):
-            folder = self._add_folder()
+            folder = writing.add_folder(scene, _FOLDER)
             sample = SampleProstate(*(writing.add_to_folder(scene, node, name, folder) for name, node in nodes.items()))
             for node in sample:
                 node.CreateDefaultDisplayNodes()
@@ -154,7 +150,7 @@ class SampleMammogramsJob(Making):
         pair, scene = self._made.result(), self._scene
         as_loaded = np.diag([-pair.spacing_mm, -pair.spacing_mm, 1, 1])  # where Slicer puts any 2D file
         with writing.all_or_nothing(scene):
-            folder = self._add_folder()
+            folder = writing.add_folder(scene, _FOLDER)
             cc, mlo = (
                 writing.add_to_folder(scene, _scan(Volume(film[None], Grid((1, *film.shape), as_loaded))), name, folder)
                 for film, name in ((pair.cc, _("Sample CC")), (pair.mlo, _("Sample MLO")))

@@ -10,6 +10,11 @@ from GuidedMorphSlicerLib.vtk_bridge import Node
 Columns = Mapping[str, tuple[type, Sequence[object]]]
 
 
+def as_text(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> Columns:
+    """In a column of text, a cell without a figure stays empty, also in a saved scene."""
+    return {title: (vtk.vtkStringArray, [row[n] for row in rows]) for n, title in enumerate(titles)}
+
+
 def table_node(columns: Columns) -> Node:
     node = slicer.vtkMRMLTableNode()
     node.SetLocked(True)

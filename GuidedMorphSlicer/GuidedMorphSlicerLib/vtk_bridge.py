@@ -72,10 +72,18 @@ def moved(volume: Volume, matrix_ras: Array) -> Volume:
     return Volume(volume.values, volume.grid.moved(matrix_ras))
 
 
+def local_grid(node: Node) -> Grid:
+    """Of a volume node's voxels, without its parent transforms. Its indices need not start at zero."""
+    return _grid(node.GetImageData(), node.GetIJKToRASMatrix)
+
+
 def grid_of(image: VtkImage) -> Grid:
-    """Of a vtkOrientedImageData, whose indices need not start at zero."""
-    ijk_to_ras = matrix_from(image.GetImageToWorldMatrix) @ translation(image.GetExtent()[::2])
-    return Grid(image.GetDimensions()[::-1], ijk_to_ras)
+    """Of a vtkOrientedImageData."""
+    return _grid(image, image.GetImageToWorldMatrix)
+
+
+def _grid(image: VtkImage, get_matrix: Any) -> Grid:
+    return Grid(image.GetDimensions()[::-1], matrix_from(get_matrix) @ translation(image.GetExtent()[::2]))
 
 
 def filled(image: VtkImage, values: Array) -> VtkImage:
@@ -133,7 +141,34 @@ def frozen(transform: VtkTransform) -> VtkTransform:
 
 
 def mapped(transform: VtkTransform, points_ras: Array) -> Array:
-    return np.array([transform.TransformDoublePoint(point) for point in points_ras]).reshape(-1, 3)
+    """(N, 3), for points of any shape (..., 3)."""
+    before, after = vtk.vtkPoints(), vtk.vtkPoints()
+    before.SetData(numpy_to_vtk(np.asarray(points_ras, float).reshape(-1, 3), deep=True))
+    after.SetDataTypeToDouble()
+    transform.TransformPoints(before, after)
+    return np.array(vtk_to_numpy(after.GetData())).reshape(-1, 3)
+
+
+def reslicer(image: VtkImage, ijk_to_ijk: VtkTransform, background: float) -> Any:
+    """A linear vtkImageReslice from output indices into those of an image. Give it an output extent."""
+    matrix, reslice = matrix_if_linear(ijk_to_ijk), vtk.vtkImageReslice()
+    reslice.SetInputData(image)
+    reslice.SetResliceTransform(ijk_to_ijk if matrix is None else linear_transform(matrix))  # a matrix is quicker
+    reslice.SetInterpolationModeToLinear()
+    reslice.SetBackgroundLevel(background)
+    reslice.SetOutputOrigin(0, 0, 0)
+    reslice.SetOutputSpacing(1, 1, 1)
+    return reslice
+
+
+def vectors_on(warp: VtkTransform, vectors_mm: Array, grid: Grid) -> VtkImage:
+    """(K, J, I, 3) as the image of an oriented spline or grid transform, which keeps the image's axes itself."""
+    image, direction = filled(vtk.vtkImageData(), vectors_mm.astype(float)), np.eye(4)
+    image.SetOrigin(grid.ijk_to_ras[:3, 3])
+    image.SetSpacing(grid.spacing_mm)
+    direction[:3, :3] = grid.ijk_to_ras[:3, :3] / grid.spacing_mm
+    warp.SetGridDirectionMatrix(vtk_matrix(direction))
+    return image
 
 
 def vtk_transform(transform: Transform) -> VtkTransform:
@@ -141,14 +176,8 @@ def vtk_transform(transform: Transform) -> VtkTransform:
     if transform.field is None:
         return affine
     values, knots = _trimmed(transform.field, transform.grid)
-    coefficients = filled(vtk.vtkImageData(), np.moveaxis(values, 0, -1).astype(float))
-    coefficients.SetOrigin(knots.ijk_to_ras[:3, 3])
-    coefficients.SetSpacing(knots.spacing_mm)
-    direction = np.eye(4)
-    direction[:3, :3] = knots.ijk_to_ras[:3, :3] / knots.spacing_mm
     spline = slicer.vtkOrientedBSplineTransform()
-    spline.SetCoefficientData(coefficients)
-    spline.SetGridDirectionMatrix(vtk_matrix(direction))
+    spline.SetCoefficientData(vectors_on(spline, np.moveaxis(values, 0, -1), knots))
     spline.SetBorderModeToZero()  # the mode that a spline has after reopening
     return chain(spline, affine)
 

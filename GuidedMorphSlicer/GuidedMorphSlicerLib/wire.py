@@ -53,7 +53,7 @@ def writing(path: Path, message: dict[str, Any]) -> Iterator[None]:
         with path.with_name(name).open("wb") as file:
             npy.write_array_header_1_0(file, npy.header_data_from_array_1_0(values) | {"fortran_order": False})
             for piece in pieces(rows := np.atleast_1d(values)):
-                file.write(rows[piece].tobytes())
+                file.write(np.ascontiguousarray(rows[piece]).data)
                 yield
 
 
@@ -67,7 +67,8 @@ def reading(path: Path, message: dict[str, Any]) -> Iterator[None]:
             shape, _, kind = npy.read_array_header_1_0(file)
             arrays[name] = np.empty(shape, kind)
             for piece in pieces(rows := np.atleast_1d(arrays[name])):
-                rows[piece] = np.frombuffer(file.read(rows[piece].nbytes), kind).reshape(rows[piece].shape)
+                if file.readinto(rows[piece].data) != rows[piece].nbytes:
+                    raise OSError("An array's file is cut short.")
                 yield
 
     def decoded(entries: dict[str, Any]) -> Any:

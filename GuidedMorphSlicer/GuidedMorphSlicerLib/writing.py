@@ -20,7 +20,7 @@ from GuidedMorphSlicerLib.vtk_bridge import Node, Scene, VtkTransform
 
 ADDED_EVENT = vtk.vtkCommand.UserEvent + 7146
 _adding: list[Scene] = []
-_keeping: list[Scene] = []
+
 _GLAND_NAMES = {"fixed": _("Ultrasound gland"), "moving": _("MRI gland")}
 _GLAND_COLOURS = {"fixed": (0.3, 1.0, 0.3), "moving": (0.3, 0.6, 1.0)}
 
@@ -56,6 +56,11 @@ def is_adding() -> bool:
     return bool(_adding)
 
 
+def add_folder(scene: Scene, name: str) -> int:
+    hierarchy = scene.GetSubjectHierarchyNode()
+    return int(hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), hierarchy.GenerateUniqueItemName(name)))
+
+
 def add_to_folder(scene: Scene, node: Node, name: str, folder: int) -> Node:
     node.SetName(scene.GenerateUniqueName(name))
     scene.AddNode(node)
@@ -74,29 +79,6 @@ def folder_of(node: Node) -> int:
 
 def add_beside(neighbour: Node, node: Node, name: str) -> Node:
     return add_to_folder(neighbour.GetScene(), node, name, folder_of(neighbour))
-
-
-@contextmanager
-def keeping_place_mode(scene: Scene) -> Iterator[None]:
-    """The Markups logic sends the user's next points to any new list."""
-    selection = scene.GetNodeByID("vtkMRMLSelectionNodeSingleton")
-    node_id, kind = selection.GetActivePlaceNodeID(), selection.GetActivePlaceNodeClassName()
-    mouse = scene.GetNodeByID("vtkMRMLInteractionNodeSingleton")
-    mode = mouse.GetCurrentInteractionMode()
-    _keeping.append(scene)
-    try:
-        yield
-        selection.SetReferenceActivePlaceNodeClassName(kind)
-        selection.SetActivePlaceNodeID(node_id if node_id and scene.GetNodeByID(node_id) else None)
-        if mouse.GetCurrentInteractionMode() != mode:
-            mouse.SetCurrentInteractionMode(mode)
-    finally:
-        _keeping.pop()
-
-
-def is_keeping_place_mode() -> bool:
-    """Whether the list that takes the user's points is about to be put back."""
-    return bool(_keeping)
 
 
 def fill_points(node: Node, points: Points) -> Node:

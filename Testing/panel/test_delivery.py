@@ -19,7 +19,7 @@ from Testing.dicom_in import phantoms
 from guidedmorph.errors import InputError
 from guidedmorph.phantom import breast_series
 from guidedmorph.prostate_phantom import prostate_pair
-from GuidedMorphSlicerLib import install_plan
+from GuidedMorphSlicerLib.install import planning
 
 CODED = "list~SCT^49755003^Morphologically Altered Structure~SCT^4147007^Mass~^^~regions~^^~^^"
 
@@ -103,6 +103,11 @@ def test_scans_from_the_database_are_exported_with_the_segmentation_as_edited(pa
     assert_array_equal(drawn[..., 0], edited)
     assert seg.SegmentSequence[0].SegmentedPropertyTypeCodeSequence[0].CodeValue == "4147007"
 
+    slicer.util.arrayFromVolume(result.warped)[:] = 7
+    slicer.util.arrayFromVolumeModified(result.warped)
+    panel.logic.export_dicom(result.node, tmp_path / "again", only="images")
+    assert_allclose(voxels(tmp_path / "again/warped"), voxels(folder / "warped"), atol=1)
+
     with pytest.raises(InputError, match="in use"):
         panel.logic.export_dicom(result.node, folder)
     result.fixed.SetAndObserveTransformNodeID(scenes.add_linear(panel.scene, scenes.pose((0, 0, 9), 5)).GetID())
@@ -122,9 +127,9 @@ def test_folders_are_asked_for_and_two_patients_need_a_yes(panel, result, pair, 
     assert "differ in ID" in panel.questions[0] and "--" not in panel.questions[0] and not any(out.iterdir())
 
     panel.agrees = True
-    version = install_plan.Python.version
+    version = planning.Python.version
     monkeypatch.setattr(
-        install_plan.Python, "version", lambda self, name: "2.4.4" if name == "pydicom" else version(self, name)
+        planning.Python, "version", lambda self, name: "2.4.4" if name == "pydicom" else version(self, name)
     )
     assert "Slicer 5.12" in click(panel, "exportDicomButton", now, before, out)
     assert {(path.parent.name, pydicom.dcmread(path).PatientID) for path in out.rglob("*.dcm")} == {
@@ -203,7 +208,7 @@ def imported_sequence(panel, series, folder, **tags):
     return sequence
 
 
-def test_a_corrected_series_and_a_prior_of_a_study_are_exported(panel, tmp_path):
+def test_a_corrected_series_a_study_and_one_of_its_fits_are_exported(panel, tmp_path):
     now = imported_sequence(panel, breast_series(1, grids=[GRID] * 3, motion_mm=5), tmp_path / "now")
     panel.choose(purposeChoice=PHASES, fixedSelector=now)
     panel.register()
@@ -215,8 +220,13 @@ def test_a_corrected_series_and_a_prior_of_a_study_are_exported(panel, tmp_path)
 
     before = imported_sequence(panel, breast_series(1, grids=[OTHER_GRID] * 3, visit=1), tmp_path / "before")
     study = panel.logic.register_study(now, [before], stop_after="stage1")
-    with pytest.raises(InputError, match="one prior at a time"):
-        panel.logic.export_dicom(study, tmp_path / "study")
+    panel.settle(lambda: panel.session.state.choose_series(study))
+    assert "132 files" in click(panel, "exportDicomButton", tmp_path / "whole")
+    for visit, name in ((study, "current-warped"), (panel.logic.series(study).priors[0].node, "prior-1-warped")):
+        slices = sorted(map(pydicom.dcmread, tmp_path.glob(f"whole/*/{name}/*")), key=lambda each: each.InstanceNumber)
+        assert_allclose([each.pixel_array for each in slices], np.concatenate(frames(visit)), atol=1)
+    before.RemoveAttribute("MultiVolume.FrameFileList")  # a prior that is not DICOM goes as its voxels
+    assert len(panel.logic.export_dicom(study, tmp_path / "mixed", same_patient=True).files) == 132
     fit = panel.logic.series(study).priors[0].fit
-    assert len(panel.logic.export_dicom(fit.node, tmp_path / "study").files) == 22
+    assert len(panel.logic.export_dicom(fit.node, tmp_path / "study", moving=tmp_path / "before").files) == 22
     assert panel.logic.save_report(fit.node, tmp_path / "study.html").stat().st_size

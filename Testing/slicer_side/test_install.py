@@ -20,9 +20,10 @@ import pip
 import pytest
 
 from guidedmorph.errors import InputError
-from GuidedMorphSlicerLib import install, install_builds, install_folder, install_plan
+from GuidedMorphSlicerLib import install, install_folder
 from GuidedMorphSlicerLib.errors import Cancelled, WorkerError
-from GuidedMorphSlicerLib.install_builds import TORCH, Gpu, Machine, builds_for
+from GuidedMorphSlicerLib.install import builds, planning
+from GuidedMorphSlicerLib.install.builds import TORCH, Gpu, Machine, builds_for
 from GuidedMorphSlicerLib.worker import Worker, default_command
 
 ROOT = Path(__file__).parents[2]
@@ -114,7 +115,7 @@ class Slicer:
 
     def kept(self):
         """What is in the extension's folder once the litter has been swept."""
-        for child in install._sweepers:
+        for child in install.job._sweepers:
             child.wait()
         return sorted(path.name for path in self.python.home.glob("*") if path.name != "lock")
 
@@ -129,7 +130,7 @@ def a_slicer(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_NO_CACHE_DIR", "1")
     monkeypatch.setenv("PIP_USER", "1")
     monkeypatch.setenv("PIP_INDEX_URL", (folder / "pypi").as_uri())
-    monkeypatch.setattr(install_builds, "_INDEX", folder.as_uri() + "/")
+    monkeypatch.setattr(builds, "_INDEX", folder.as_uri() + "/")
     return Slicer(folder)
 
 
@@ -250,7 +251,7 @@ def test_the_gpu_is_read_from_nvidia_smi(tmp_path, monkeypatch, says, gpu):
         (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{says}'\n")
         (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    assert install_builds._nvidia_gpu() == gpu
+    assert builds._nvidia_gpu() == gpu
 
 
 def test_no_network_is_explained_and_a_retry_works(a_slicer, monkeypatch):
@@ -259,7 +260,7 @@ def test_no_network_is_explained_and_a_retry_works(a_slicer, monkeypatch):
         url = f"http://127.0.0.1:{closed.getsockname()[1]}/"
         offline.setenv("PIP_INDEX_URL", url)
         offline.setenv("PIP_RETRIES", "0")
-        offline.setattr(install_builds, "_INDEX", url)
+        offline.setattr(builds, "_INDEX", url)
         with pytest.raises(install.InstallError, match="check the network connection"):
             a_slicer.install()
     assert a_slicer.kept() == [] and "is installed" in a_slicer.install()
@@ -310,7 +311,7 @@ def test_an_interrupted_install_leaves_nothing_half_done_and_a_retry_works(a_sli
 
 
 def test_an_extra_adds_only_what_is_missing_and_never_forces_a_bundled_version(a_slicer, monkeypatch):
-    monkeypatch.setitem(install_plan.EXTRAS, "networks", install_plan.Needs(("blocks",), 5))
+    monkeypatch.setitem(planning.EXTRAS, "networks", planning.Needs(("blocks",), 5))
     a_slicer.publish("SimpleITK", "3.0")
     a_slicer.publish("blocks", "2.0", "", ["torch", "SimpleITK>=3"])
     before = a_slicer.own_files()
@@ -353,8 +354,8 @@ def test_the_documented_install_from_a_folder_needs_no_index(a_slicer, monkeypat
         wheel.rename(Path("wheels", wheel.name))
     (a_slicer.site / "pillow-11.0.dist-info").rename(a_slicer.site / "gone")
 
-    monkeypatch.setattr(install_plan, "Python", lambda: a_slicer.python)
-    monkeypatch.setattr(install_plan, "this_machine", lambda: NO_GPU)
+    monkeypatch.setattr(planning, "Python", lambda: a_slicer.python)
+    monkeypatch.setattr(planning, "this_machine", lambda: NO_GPU)
     page = (ROOT / "docs/install.md").read_text(encoding="utf-8")
     online, offline = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     names = {"logic": SimpleNamespace(worker=Worker())}
@@ -374,7 +375,7 @@ def test_a_folder_that_cannot_be_made_is_explained(a_slicer, monkeypatch):
 
 
 def test_the_check_passes_the_real_torch(tmp_path):
-    command = [sys.executable, Path(install.__file__).with_name("install_main.py"), "check", tmp_path / "answer"]
+    command = [sys.executable, Path(install.__file__).with_name("step_main.py"), "check", tmp_path / "answer"]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as child:
         assert child.wait() == 0
     assert json.loads((tmp_path / "answer").read_text())["torch"] == metadata.version("torch")
@@ -383,10 +384,10 @@ def test_the_check_passes_the_real_torch(tmp_path):
 
 def test_the_requirements_are_the_projects():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = {name: set(needs.requirements) for name, needs in install_plan.EXTRAS.items()}
+    extras = {name: set(needs.requirements) for name, needs in planning.EXTRAS.items()}
     required = {
-        install_plan.TORCH,
-        *install_plan.LIBRARIES.requirements,
+        planning.TORCH,
+        *planning.LIBRARIES.requirements,
         *extras.pop("mammography"),
         *extras.pop("report"),
     }

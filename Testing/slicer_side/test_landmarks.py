@@ -15,7 +15,7 @@ import vtk
 
 from guidedmorph.errors import InputError
 from GuidedMorphSlicer import GuidedMorphSlicerLogic
-from GuidedMorphSlicerLib.landmarks import RECORD, LandmarkCheck
+from GuidedMorphSlicerLib.landmarks.check import RECORD, LandmarkCheck
 
 STORED = Path(__file__).with_name("stored")
 MISSES_RAS = np.array([(1.0, 0, 0), (0, -2, 0), (0, 3.6, 4.8)])
@@ -198,7 +198,7 @@ def test_figures_that_no_longer_hold_are_taken_down(case, change, sentence):
 
 
 def test_a_list_past_the_limit_gives_no_figures(case, monkeypatch):
-    monkeypatch.setattr("GuidedMorphSlicerLib.landmarks_rows.MAX_POINTS", 3)
+    monkeypatch.setattr("GuidedMorphSlicerLib.landmarks.rows.MAX_POINTS", 3)
     check = case.check()
     assert len(check.rows) == 3
     check.fixed_points.AddControlPoint(FAR_RAS)
@@ -313,7 +313,7 @@ def test_an_export_that_fails_leaves_the_earlier_file(case, tmp_path, monkeypatc
     check = case.check()
     check.export_csv(path)
     first = path.read_bytes()
-    monkeypatch.setattr("GuidedMorphSlicerLib.landmarks_output.as_spreadsheet_text", full_disk)
+    monkeypatch.setattr("GuidedMorphSlicerLib.landmarks.output.as_spreadsheet_text", full_disk)
     with pytest.raises(InputError, match="No space left"):
         check.export_csv(path)
     assert path.read_bytes() == first and list(path.parent.iterdir()) == [path]

@@ -18,5 +18,5 @@ def unmarked_sentences(node):
 
 
 def test_the_sentences_that_users_read_are_marked_for_translation():
-    files = [path for name in ("review/*.py", "landmarks*.py", "install*.py", "worker.py") for path in LIB.glob(name)]
+    files = [path for name in ("review/*.py", "landmarks/*.py", "install/*.py", "worker.py") for path in LIB.glob(name)]
     assert files and not [text for path in files for text in unmarked_sentences(ast.parse(path.read_text("utf-8")))]

@@ -33,13 +33,7 @@ def dicom(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
     from guidedmorph.delivery.api import export_dicom, why_no_seg
 
     on_progress("dicom", 0.0)
-    made = (
-        _study(request)
-        if "study" in request
-        else _series(request["series"])
-        if "series" in request
-        else _result(request)
-    )
+    made = _exportable(request)
     if "reference" in request:
         made.report["scan_checksums"]["fixed"] = scan_checksum(request["reference"])
     try:
@@ -56,7 +50,9 @@ def _series(parts: dict[str, Any]) -> Series:
     return Series(**parts, subtractions={}, others=())
 
 
-def _study(request: dict[str, Any]) -> Study:
+def _exportable(request: dict[str, Any]) -> Result | Series | Study:
+    if "study" not in request:
+        return _series(request["series"]) if "series" in request else _result(request)
     priors = (Prior(_series(each["series"]), _result(each), {}, {}, {}) for each in request["priors"])
     return Study(_series(request["series"]), tuple(priors), request["study"])
 

@@ -10,10 +10,11 @@ from typing import Any
 
 from guidedmorph.errors import InputError
 from guidedmorph.io.files import FilePath, writing
-from GuidedMorphSlicerLib import install_plan, reading, visits
+from GuidedMorphSlicerLib import reading, visits
 from GuidedMorphSlicerLib.delivery import requests
 from GuidedMorphSlicerLib.delivery.sources import dicom_files
 from GuidedMorphSlicerLib.i18n import tr as _
+from GuidedMorphSlicerLib.install import planning
 from GuidedMorphSlicerLib.jobs import Job
 from GuidedMorphSlicerLib.pair_request import absolute
 from GuidedMorphSlicerLib.prostate.fusion import GlandResult
@@ -66,13 +67,16 @@ class ExportJob(Job):
         if not any(sources.values()):
             raise InputError(_("No scan is in Slicer's DICOM database; give the folder that holds their DICOM files."))
         if isinstance(made, Series):
-            request = requests.for_series_dicom(made, sources["fixed"], later)
+            request = requests.for_series_dicom(made, sources, later)
         else:
             request = requests.for_pair_dicom(made, sources, later)
-        if request.get("labels") and not install_plan.suits_highdicom():
+        labelled = [each for each in (request, *request.get("priors", ())) if each.get("labels")]
+        if labelled and not planning.suits_highdicom():
             if "seg" in reading.listed(options["only"]):
-                raise InputError(install_plan.OLD_PYDICOM)
-            request["labels"], self._notes = [], [install_plan.OLD_PYDICOM]
+                raise InputError(planning.OLD_PYDICOM)
+            self._notes = [planning.OLD_PYDICOM]
+            for each in labelled:
+                each["labels"] = []
         with writing("export folder"):
             if self._place.exists() and (not self._place.is_dir() or os.listdir(self._place)):
                 raise InputError(_IN_USE)
@@ -106,9 +110,9 @@ class ExportJob(Job):
 
 
 def made_by(node: Node) -> Result | Series:
-    """What a registration or the correction of a series returned."""
+    """What a registration, the correction of a series or a study returned."""
     if not reading.is_a(node, visits.SEQUENCE):
         return Result(node)
-    if (series := Series(node)).priors or series.current:
-        raise InputError(_("A study is exported one prior at a time; give the transform node of that prior's fit."))
+    if (series := Series(node)).current:
+        raise InputError(_("That is one prior of a study; give the study's sequence, or this prior's transform node."))
     return series

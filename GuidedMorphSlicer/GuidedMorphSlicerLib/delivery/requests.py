@@ -40,10 +40,8 @@ def for_page(result: Result, later: Resampling) -> dict[str, Any]:
 
 def for_pair_dicom(result: Result, sources: Mapping[str, Sequence[str]], later: Resampling) -> dict[str, Any]:
     """A scan with no DICOM `sources` goes as its voxels. The labels go as they are now, with the user's edits."""
-    request, labels = _of_pair(result), labels_of(result)
+    request = _with_labels(result, later)
     fixed, moving = changes.registered_scans(result, request["registration"])
-    if labels and fixed.has_moved:
-        raise InputError(_MOVED)
     for scan in (fixed, moving):
         if sources[scan.side] and bridge.matrix_if_linear(scan.world_to_local()) is None:
             raise InputError(_BENT)
@@ -51,25 +49,60 @@ def for_pair_dicom(result: Result, sources: Mapping[str, Sequence[str]], later: 
     if sources["fixed"] and (prior := Series.of_fit(result)) and (current := prior.current):
         # The fit may have read a corrected phase, which no file holds. That lies on the reference's voxels.
         request["reference"] = _phases(current, later)[current.reference]
+    if changes.is_as_made(result):  # or else the worker warps the scan again
+        request["warped"] = reading.volume(result.warped, "warped scan", placed_as=slicer.vtkMRMLScalarVolumeNode())
+    return request
+
+
+def for_series_dicom(series: Series, sources: Mapping[str, Sequence[str]], later: Resampling) -> dict[str, Any]:
+    """Of a corrected series, or of a whole study."""
+    if not (report := series.report):
+        raise InputError(NO_REPORT)
+    if "priors" not in report:
+        return {"series": _of_series(series, report, later), "fixed": sources["fixed"]}
+    priors = []
+    for prior in series.priors:
+        if not (prior.fit and prior.report):
+            raise InputError(_("A prior's transform or report has been deleted; register again."))
+        priors.append(_with_labels(prior.fit, later) | {"series": _of_series(prior, prior.report["series"], later)})
+    request = {"study": report, "series": _of_series(series, report["current"], later), "priors": priors}
+    for side, visits_of_side in (("fixed", [series]), ("moving", series.priors)):
+        request[side] = sources[side] or [phase for visit in visits_of_side for phase in _originals(visit)]
+    return request
+
+
+def _with_labels(result: Result, later: Resampling) -> dict[str, Any]:
+    request, labels = _of_pair(result), labels_of(result)
+    fixed = changes.RegisteredScan(result, request["registration"], "fixed")
+    if labels and fixed.has_moved:
+        raise InputError(_MOVED)
     return request | {"labels": [reading.labels(node, "warped labels", fixed.grid, later) for node in labels]}
 
 
-def for_series_dicom(series: Series, sources: Sequence[str], later: Resampling) -> dict[str, Any]:
-    if not series.report:
-        raise InputError(NO_REPORT)
-    nodes, originals = series.transforms, series.parts("sources")
-    places = originals * len(nodes) if len(originals) == 1 and visits.is_series(originals[0]) else originals
-    if not all(nodes) or len(places) != len(nodes):
+def _originals(series: Series) -> list[Volume]:
+    """In their own coordinates, as their files would give them."""
+    nodes, later = series.parts("sources"), Resampling()
+    read = visits.Visit(nodes).read("series", later)["phases"] if nodes else []
+    if not later.done:
+        raise InputError(_BENT)
+    places = nodes * len(read) if len(nodes) == 1 else nodes
+    shown = [visits.shown_as(place) for place in places]
+    return [
+        bridge.moved(phase, reading.linear_from_world(node, "series")) if node else phase
+        for phase, node in zip(read, shown, strict=True)
+    ]
+
+
+def _of_series(series: Series, report: dict[str, Any], later: Resampling) -> dict[str, Any]:
+    nodes, originals = series.transforms, _originals(series)
+    if not all(nodes) or len(originals) != len(nodes):
         raise InputError(_("A phase or a transform of this series has been deleted; correct the series again."))
-    phases, read = _phases(series, later), visits.Visit(originals).read("series", Resampling())["phases"]
-    registrations = []
-    for node, place, original in zip(nodes, places, read, strict=True):
-        shown = visits.shown_as(place)
-        grid = original.grid.moved(reading.linear_from_world(shown, "series") if shown else np.eye(4))
+    phases, registrations = _phases(series, later), []
+    for node, original in zip(nodes, originals, strict=True):
         forward = _transform(node, phases[series.reference])
-        registrations.append(Registration(forward, Transform(np.linalg.inv(forward.affine_ras), None, grid)))
-    kept = {name: getattr(series, name) for name in ("times_s", "reference", "baseline", "report")}
-    return {"series": kept | {"phases": phases, "registrations": registrations}, "fixed": sources}
+        registrations.append(Registration(forward, Transform(np.linalg.inv(forward.affine_ras), None, original.grid)))
+    kept = {name: getattr(series, name) for name in ("times_s", "reference", "baseline")}
+    return kept | {"report": report, "phases": phases, "registrations": registrations}
 
 
 def labels_of(result: Result) -> list[Node]:

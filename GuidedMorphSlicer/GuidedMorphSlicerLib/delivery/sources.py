@@ -15,9 +15,10 @@ _FRAME_FILES = "MultiVolume.FrameFileList"  # an imported sequence has this, and
 
 
 def dicom_files(made: Result | Series) -> dict[str, list[str]]:
-    """By "fixed" and "moving"; a corrected series has the first alone. Empty unless every file is still there."""
+    """By "fixed" and "moving"; a series without priors has only one. Empty unless every file is still there."""
     if isinstance(made, Series):
-        return {"fixed": _files(made.parts("sources"))}
+        priors = [node for prior in made.priors for node in prior.parts("sources")]
+        return {"fixed": _files(made.parts("sources"))} | ({"moving": _files(priors)} if made.priors else {})
     if (prior := Series.of_fit(made)) and prior.current:
         return {"fixed": _files(prior.current.parts("sources")), "moving": _files(prior.parts("sources"))}
     return {"fixed": _files([made.fixed]), "moving": _files([made.moving])}

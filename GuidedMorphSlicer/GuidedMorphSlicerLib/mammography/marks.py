@@ -11,10 +11,10 @@ from vtk.util.numpy_support import numpy_to_vtk
 
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.mammography.films import Film
+from GuidedMorphSlicerLib.mouse import keeping_place_mode
 from GuidedMorphSlicerLib.review.helpers import Helpers
 from GuidedMorphSlicerLib.review.views import View
 from GuidedMorphSlicerLib.vtk_bridge import Node
-from GuidedMorphSlicerLib.writing import keeping_place_mode
 
 _GEOMETRY, _BAND, _CHOSEN, _OTHERS = (0.45, 0.65, 1.0), (1.0, 0.85, 0.2), (0.2, 1.0, 1.0), (1.0, 0.6, 0.2)
 _NIPPLE = (1.0, 0.55, 0.85)

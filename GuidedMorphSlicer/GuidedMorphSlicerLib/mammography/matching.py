@@ -16,11 +16,12 @@ import slicer
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.points import Points
 from guidedmorph.mammography.view import Corrections, Point, as_point
-from GuidedMorphSlicerLib import identity, reading, tables, writing
+from GuidedMorphSlicerLib import identity, reading, records, tables, writing
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.jobs import Job
 from GuidedMorphSlicerLib.mammography import rows
 from GuidedMorphSlicerLib.mammography.films import KINDS, Film
+from GuidedMorphSlicerLib.mouse import keeping_place_mode
 from GuidedMorphSlicerLib.pair_request import absolute
 from GuidedMorphSlicerLib.vtk_bridge import Node
 from GuidedMorphSlicerLib.worker import Worker
@@ -205,7 +206,7 @@ class Matching:
                 if not pairs:
                     continue
                 name = _("Findings in the {view}").format(view=kind.upper())
-                with writing.keeping_place_mode(self._scene):
+                with keeping_place_mode(self._scene):
                     node = writing.add_point_list(self._scene, name, _KEPT_COLOUR, writing.folder_of(self.node), "F")
                 node.SetLocked(True)
                 display = node.GetDisplayNode()
@@ -255,7 +256,4 @@ def _role(name: str) -> str:
 
 
 def _read(node: Node) -> Row:
-    record = json.loads(node.GetAttribute(RECORD))
-    if record["format_version"] > FORMAT_VERSION:
-        raise InputError(_("These findings were saved by a newer GuidedMorph; update the extension to use them."))
-    return record
+    return records.read(node, RECORD, FORMAT_VERSION)

@@ -10,9 +10,8 @@ import slicer
 
 from guidedmorph.errors import InputError
 from guidedmorph.settings import Settings
-from GuidedMorphSlicerLib import reading, visits
+from GuidedMorphSlicerLib import reading, records, visits
 from GuidedMorphSlicerLib.changes import why_outdated
-from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.panel.purposes import MAMMOGRAPHY, Purpose, purpose_of
 from GuidedMorphSlicerLib.prostate.fusion import GlandResult
 from GuidedMorphSlicerLib.results import Result
@@ -129,10 +128,8 @@ class State:
 
     def nodes(self, role: str) -> Sequence[Node]:
         """Of a list. The two chosen scans are never in one."""
-        if not (holder := self.parameter_node):
-            return []
-        found = (holder.GetNthNodeReference(role, index) for index in range(holder.GetNumberOfNodeReferences(role)))
-        return [node for node in found if node not in (None, *map(self.node, OF_SCAN))]
+        found = records.referenced(holder, role) if (holder := self.parameter_node) else []
+        return [node for node in found if node not in map(self.node, OF_SCAN)]
 
     def choose_list(self, role: str, nodes: Sequence[Node]) -> None:
         if nodes or self.parameter_node:
@@ -273,11 +270,7 @@ class State:
         self._holder().SetAttribute(RECORD, json.dumps(record))
 
     def _record(self) -> dict[str, Any]:
-        holder = self.parameter_node
-        record = json.loads((holder and holder.GetAttribute(RECORD)) or "{}")
-        if record.get("format_version", 1) > FORMAT_VERSION:
-            raise InputError(_("This scene was saved by a newer GuidedMorph; update the extension to use it."))
-        return record
+        return records.read(self.parameter_node, RECORD, FORMAT_VERSION)
 
     def _set(self, role: str, node: Node | None) -> None:
         if role.endswith("_mask") and node is not self.node(role):

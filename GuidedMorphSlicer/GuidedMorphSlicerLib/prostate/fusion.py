@@ -20,6 +20,7 @@ from guidedmorph.targets.types import Fusion
 from GuidedMorphSlicerLib import changes, reading, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.i18n import tr as _
+from GuidedMorphSlicerLib.mouse import keeping_place_mode
 from GuidedMorphSlicerLib.naming import reworded
 from GuidedMorphSlicerLib.prostate import edits, geometry, rows, storing
 from GuidedMorphSlicerLib.results import Result
@@ -223,7 +224,7 @@ class GlandResult:
         if old := self.result.part(role):
             scene.RemoveNode(old)
         if node:
-            with writing.keeping_place_mode(scene):
+            with keeping_place_mode(scene):
                 self.result.add_part(role, node, name)
             if node.IsA("vtkMRMLDisplayableNode"):
                 node.CreateDefaultDisplayNodes()

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import vtk
-
 from GuidedMorphSlicerLib import tables
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.vtk_bridge import Node
@@ -26,9 +24,7 @@ def core_cells(row: Row) -> list[str]:
 
 
 def table_node(targets: Sequence[Row]) -> Node:
-    rows = list(map(target_cells, targets))
-    columns = {title: (vtk.vtkStringArray, [row[n] for row in rows]) for n, title in enumerate(TARGET_TITLES)}
-    return tables.table_node(columns)
+    return tables.table_node(tables.as_text(TARGET_TITLES, list(map(target_cells, targets))))
 
 
 def checks(report: dict[str, Any]) -> list[str]:

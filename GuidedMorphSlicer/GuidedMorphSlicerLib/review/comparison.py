@@ -12,6 +12,7 @@ import numpy as np
 import vtk
 
 from guidedmorph.errors import InputError
+from GuidedMorphSlicerLib import records
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.results import Result
 from GuidedMorphSlicerLib.review.helpers import Helpers
@@ -54,9 +55,7 @@ class Comparison:
         self.node, self.scene, self._series = series_node, series_node.GetScene(), logic.series(series_node)
         if not (self.scene and self.scene.IsNodePresent(series_node)):
             raise InputError(_("That series is no longer in the scene; register again."))
-        state = json.loads(series_node.GetAttribute(RECORD) or "{}")
-        if state.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise InputError(_("This comparison was saved by a newer GuidedMorph; update the extension to use it."))
+        state = records.read(series_node, RECORD, FORMAT_VERSION)
         self._priors = self._series.priors
         self.prior: int = min(state.get("prior", 0), max(0, len(self._priors) - 1))
         if not self.modes:
@@ -81,7 +80,7 @@ class Comparison:
         for comparison in cls._open:
             if comparison.scene is scene:
                 return comparison
-        nodes = [] if scene.IsBatchProcessing() else [node for node in scene.GetNodes() if node.GetAttribute(RECORD)]
+        nodes = [] if scene.IsBatchProcessing() else records.holders(scene, RECORD)
         return cls(logic, nodes[-1]) if nodes else None
 
     @property

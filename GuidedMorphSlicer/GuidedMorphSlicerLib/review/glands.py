@@ -13,6 +13,7 @@ from guidedmorph.geometry.volume import Volume
 from GuidedMorphSlicerLib import reading, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.i18n import tr as _
+from GuidedMorphSlicerLib.mouse import keeping_place_mode
 from GuidedMorphSlicerLib.prostate import edits
 from GuidedMorphSlicerLib.prostate.fusion import CORE_COLOUR, TARGET_COLOUR, GlandResult, points_of
 from GuidedMorphSlicerLib.review.helpers import Helpers
@@ -138,7 +139,7 @@ class Glands:
     def _add(self, node: Node, display: Node) -> Node:
         display.SetVisibility(False)
         node.SetAndObserveDisplayNodeID(self._helpers.add(display).GetID())
-        with writing.keeping_place_mode(self._helpers.scene):
+        with keeping_place_mode(self._helpers.scene):
             return self._helpers.add(node)
 
     def _gland(self, outline: Volume | None, side: str, parent: Node | None = None) -> Node:

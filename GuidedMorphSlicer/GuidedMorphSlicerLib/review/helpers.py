@@ -1,16 +1,14 @@
 """The nodes and observers that live only as long as a review."""
 
-from collections.abc import Callable
-from typing import Any
-
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
+from GuidedMorphSlicerLib.watching import Observers
 
 
-class Helpers:
+class Helpers(Observers):
     def __init__(self, scene: Scene) -> None:
+        super().__init__()
         self.scene = scene
         self.nodes: list[Node] = []
-        self._observers: list[tuple[Any, int]] = []
 
     def add(self, node: Node, name: str = "GuidedMorph review") -> Node:
         """The node is never saved, and stays out of selectors and of the Data module."""
@@ -20,14 +18,6 @@ class Helpers:
         self.scene.AddNode(node)
         self.nodes.append(node)
         return node
-
-    def observe(self, subject: Any, event: int, action: Callable[[], object]) -> None:
-        self._observers.append((subject, subject.AddObserver(event, lambda *_: action())))
-
-    def stop_observing(self) -> None:
-        while self._observers:
-            subject, tag = self._observers.pop()
-            subject.RemoveObserver(tag)
 
     def remove(self) -> None:
         self.stop_observing()

@@ -9,7 +9,7 @@ import vtk
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.transform import Registration
-from GuidedMorphSlicerLib import landmarks, reading, writing
+from GuidedMorphSlicerLib import landmarks, reading, records, writing
 from GuidedMorphSlicerLib.changes import registered_scans
 from GuidedMorphSlicerLib.results import RECORD, Result
 from GuidedMorphSlicerLib.review.views import View
@@ -63,10 +63,9 @@ class Overlays:
             self._is_busy = False
 
     def _results(self) -> Iterator[Result]:
-        for node in list(self._scene.GetNodes()):
-            if node.GetAttribute(RECORD):
-                with suppress(InputError):  # that of a newer release
-                    yield Result(node)
+        for node in records.holders(self._scene, RECORD):
+            with suppress(InputError):  # that of a newer release
+                yield Result(node)
 
     def _places(self, results: list[Result]) -> dict[Node, set[str]]:
         """For each outline and point list that a result knows, where it lies. Empty if on neither of our scans."""

@@ -1,11 +1,10 @@
 """Pictures that Slicer cannot blend by itself. Each is computed for the one plane in view, so its cost is a slice's."""
 
 import numpy as np
-import vtk
-from vtk.util.numpy_support import numpy_to_vtk, vtk_to_numpy
 
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array
+from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.vtk_bridge import VtkTransform
 
 TILE_MM = 25.0
@@ -49,10 +48,6 @@ def determinants(transform: VtkTransform, plane: Grid) -> Array:
     stride[2] = 1
     samples = plane.parallel((stride - 1) / 2, -(-plane.size // stride), stride)
     points_ras = samples.voxel_centres_ras()[..., None, :] + _DIFFERENCE_MM * np.eye(4, 3, -1)
-    before, after = vtk.vtkPoints(), vtk.vtkPoints()
-    before.SetData(numpy_to_vtk(points_ras.reshape(-1, 3)))
-    after.SetDataTypeToDouble()
-    transform.TransformPoints(before, after)
-    mapped = vtk_to_numpy(after.GetData()).reshape(points_ras.shape)
+    mapped = bridge.mapped(transform, points_ras).reshape(points_ras.shape)
     found = np.linalg.det((mapped[..., 1:, :] - mapped[..., :1, :]) / _DIFFERENCE_MM)
     return found.repeat(stride[1], 1).repeat(stride[0], 2)[:, : plane.shape[1], : plane.shape[2]]

@@ -8,10 +8,10 @@ import vtk
 
 from guidedmorph.geometry.space import Array
 from GuidedMorphSlicerLib.i18n import tr as _
+from GuidedMorphSlicerLib.mouse import Mouse, is_keeping_place_mode, keeping_place_mode
 from GuidedMorphSlicerLib.review.helpers import Helpers
 from GuidedMorphSlicerLib.review.views import View
-from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
-from GuidedMorphSlicerLib.writing import is_keeping_place_mode, keeping_place_mode
+from GuidedMorphSlicerLib.vtk_bridge import Node
 
 _FOUND, _FLAGGED = (0.2, 1.0, 1.0), (1.0, 0.3, 0.2)
 
@@ -46,12 +46,11 @@ class Clicks:
         self._scene, self._views, self._on_click, self._on_end = helpers.scene, views, on_click, on_end
         self._node = _point_list(helpers, views, _("Click a finding"))
         self._node.GetDisplayNode().SetPointLabelsVisibility(False)
-        self._selection = _selection(self._scene)
-        self._mouse = self._scene.GetNodeByID("vtkMRMLInteractionNodeSingleton")
+        self._mouse = mouse = Mouse(self._scene)
         self._before: tuple[str | None, str | None, int] | None = None
         helpers.observe(self._node, self._node.PointPositionDefinedEvent, self._clicked)
-        helpers.observe(self._mouse, self._mouse.InteractionModeChangedEvent, self._check)
-        helpers.observe(self._selection, vtk.vtkCommand.ModifiedEvent, self._check)
+        helpers.observe(mouse.interaction, mouse.interaction.InteractionModeChangedEvent, self._check)
+        helpers.observe(mouse.selection, vtk.vtkCommand.ModifiedEvent, self._check)
 
     @property
     def active(self) -> bool:
@@ -60,28 +59,20 @@ class Clicks:
     def start(self) -> None:
         if self.active:
             return
-        before = *_active_list(self._scene), self._mouse.GetPlaceModePersistence()
+        before = *self._mouse.aim, self._mouse.interaction.GetPlaceModePersistence()
         self._node.RemoveAllControlPoints()
-        _set_active_list(self._scene, self._node.GetID(), self._node.GetClassName())
-        self._mouse.SetPlaceModePersistence(1)
-        self._mouse.SetCurrentInteractionMode(self._mouse.Place)
+        self._mouse.place_in(self._node)
         self._before = before
 
     def stop(self) -> None:
         before, self._before = self._before, None
-        if before and self._selection.GetActivePlaceNodeID() in (self._node.GetID(), None):
-            if self._is_placing():
-                self._mouse.SetCurrentInteractionMode(self._mouse.ViewTransform)
-            self._mouse.SetPlaceModePersistence(before[2])
-            _set_active_list(self._scene, before[0], before[1])
-
-    def _is_placing(self) -> bool:
-        return bool(self._mouse.GetCurrentInteractionMode() == self._mouse.Place)
+        if before and self._mouse.aim[0] in (self._node.GetID(), None):
+            self._mouse.stop_placing()
+            self._mouse.interaction.SetPlaceModePersistence(before[2])
+            self._mouse.aim_at(*before[:2])
 
     def _check(self) -> None:
-        if is_keeping_place_mode():
-            return
-        if self.active and not (self._is_placing() and self._selection.GetActivePlaceNodeID() == self._node.GetID()):
+        if self.active and not (is_keeping_place_mode() or self._mouse.is_placing_in(self._node)):
             self.stop()
             self._on_end()
 
@@ -93,19 +84,6 @@ class Clicks:
         for view in self._views:
             if view.slice is under_mouse and view.is_ours:
                 self._on_click(view.name, np.array(self._node.GetNthControlPointPositionWorld(index)))
-
-
-def _selection(scene: Scene) -> Node:
-    return scene.GetNodeByID("vtkMRMLSelectionNodeSingleton")
-
-
-def _active_list(scene: Scene) -> tuple[str | None, str | None]:
-    return _selection(scene).GetActivePlaceNodeID(), _selection(scene).GetActivePlaceNodeClassName()
-
-
-def _set_active_list(scene: Scene, node_id: str | None, kind: str | None) -> None:
-    _selection(scene).SetReferenceActivePlaceNodeClassName(kind)
-    _selection(scene).SetActivePlaceNodeID(node_id if node_id and scene.GetNodeByID(node_id) else None)
 
 
 def _point_list(helpers: Helpers, views: Sequence[View], name: str) -> Node:

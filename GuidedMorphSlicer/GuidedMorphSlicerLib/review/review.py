@@ -1,4 +1,4 @@
-"""One open review: the fixed ("current") scan and the mode on the left, the moving ("prior") scan on the right."""
+"""One open review: what the user can ask of it, and how it follows the scene. `Picture` fills the views."""
 
 from __future__ import annotations
 
@@ -13,21 +13,16 @@ from numpy.typing import ArrayLike
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
-from GuidedMorphSlicerLib import reading
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.naming import reworded
-from GuidedMorphSlicerLib.prostate.fusion import GlandResult
 from GuidedMorphSlicerLib.resuming import reviewed
-from GuidedMorphSlicerLib.review import captions, planes
-from GuidedMorphSlicerLib.review.glands import Glands
 from GuidedMorphSlicerLib.review.helpers import Helpers
-from GuidedMorphSlicerLib.review.layers import Layers
-from GuidedMorphSlicerLib.review.overlays import Overlays
-from GuidedMorphSlicerLib.review.pointing import Clicks, Marker
+from GuidedMorphSlicerLib.review.picture import Picture
+from GuidedMorphSlicerLib.review.pointing import Clicks
 from GuidedMorphSlicerLib.review.scans import Scans
 from GuidedMorphSlicerLib.review.state import Before, State, choices, forget
-from GuidedMorphSlicerLib.review.views import LEFT, RIGHT, SIDE_BY_SIDE, Blend, View, borrow, set_layout
+from GuidedMorphSlicerLib.review.views import LEFT, RIGHT, View, borrow
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
 if TYPE_CHECKING:
@@ -66,19 +61,11 @@ class Review:
         self.on_change: Callable[[], None] | None = None
         self.notice = ""  # why the last jump found nothing
         self._busy = False
-        self._drawn_plane: Array | None = None
         self._helpers = Helpers(self._scene)
-        self._layers = Layers(self._helpers, self._scans, self._left.slice, self._store)
-        self._markers = [Marker(self._helpers, view) for view in self._views]
+        self._picture = Picture(self._helpers, result, self._scans, self._state, self._views, self._store, self._tell)
         self._clicks = Clicks(self._helpers, self._views, self.jump, self._tell)
-        self._overlays = Overlays(result, self._scans.registration, self._views)
-        fusion = self._scans.fusion
-        self._glands = Glands(self._helpers, fusion, self._scans, self._views, self._tell) if fusion else None
-        self._layers.set_window(*(self._state.window or self._first_window()))
         if transform_node not in saved:
-            self._left.fit(self._layers.fixed, self._scans.fixed.grid)
-            if fusion:
-                self._left.reach(self._first_point_ras(fusion))
+            self._picture.fit()
         self._sizes = self._view_sizes()
         self._open.append(self)
         self._before.write(transform_node)
@@ -108,11 +95,11 @@ class Review:
 
     @property
     def modes(self) -> Sequence[str]:
-        return choices(self._glands is not None)[0]
+        return choices(self._scans.fusion is not None)[0]
 
     @property
     def stages(self) -> Sequence[str]:
-        return choices(self._glands is not None)[1]
+        return choices(self._scans.fusion is not None)[1]
 
     @property
     def fade(self) -> float:
@@ -124,7 +111,7 @@ class Review:
 
     @property
     def has_unmatched(self) -> bool:
-        return self._layers.outline is not None
+        return self._picture.layers.outline is not None
 
     @property
     def showing_unmatched(self) -> bool:
@@ -183,7 +170,7 @@ class Review:
         from_fixed = _one_of(where, ("fixed", "moving", LEFT, RIGHT), _("scan or view")) in ("fixed", LEFT)
         if point.shape != (3,) or not np.isfinite(point).all():
             raise InputError(_("A position needs three finite numbers: R, A and S in millimetres."))
-        on_warped = where == RIGHT and not self._right_is_original
+        on_warped = where == RIGHT and not self._picture.right_is_original
         if on_warped:
             point = bridge.mapped(scans.fixed_to_moving[self.stage], point[None])[0]
         fixed, moving = (point, scans.to_moving(point)) if from_fixed else (scans.to_fixed(point), point)
@@ -195,11 +182,11 @@ class Review:
         with self._changing():
             self._show()
             view.reach(point)
-            self._follow(view)
-            self._draw()
+            self._picture.follow(view)
+            self._picture.draw()
             if missing:
-                self.notice = self._named(missing)
-                self._markers[self._views.index(view)].show(point, _("No match"))
+                self.notice = reworded(missing, scans.preset)
+                self._picture.markers[self._views.index(view)].show(point, _("No match"))
         return None if missing else moving if from_fixed else fixed
 
     def go_to(self, fixed_ras: ArrayLike) -> None:
@@ -209,8 +196,8 @@ class Review:
         with self._changing():
             self._show()
             self._left.reach(np.asarray(fixed_ras, dtype=float))
-            self._follow(self._left, np.asarray(fixed_ras, dtype=float))
-            self._draw()
+            self._picture.follow(self._left, np.asarray(fixed_ras, dtype=float))
+            self._picture.draw()
 
     def follow_clicks(self, follow: bool = True) -> None:
         """While on, a click in either view is a `jump`. A right click, or choosing another mouse mode, turns it off.
@@ -224,7 +211,7 @@ class Review:
             else:
                 self._clicks.stop()
                 self._state.finding_ras, self.notice = None, ""
-                self._mark_finding()
+                self._picture.mark_finding()
 
     def captions(self, chosen: Mapping[str, Any] | None = None) -> dict[str, str]:
         """By view name, what the view shows now. Empty for a view that has been given other volumes.
@@ -233,15 +220,7 @@ class Review:
         """
         if not self.is_open:
             return {LEFT: "", RIGHT: ""}
-        left = captions.of_left_view(self._scans, self.mode, self.stage, self._left.composite.GetForegroundOpacity())
-        if self.has_unmatched and self.showing_unmatched:
-            left += "\n" + _("Orange outline: not matched (no diagnosis)")
-        right = captions.PRIOR if self._right_is_original else captions.prior_name(self._scans, self.stage)
-        if self._glands:
-            left += f"\n{self._glands.caption(False, chosen or {})}"
-            right += f"\n{self._glands.caption(self._right_is_original, chosen or {})}"
-        texts = map(self._named, (left, right))
-        return {view.name: text if view.is_ours else "" for view, text in zip(self._views, texts, strict=True)}
+        return self._picture.captions(chosen or {})
 
     def close(self) -> None:
         """Give the views back as they were, and leave nothing in the scene."""
@@ -251,46 +230,14 @@ class Review:
         forget(self.node)  # first, or an observer of what follows could `find` it and open it again
         self._open.remove(self)
         self._clicks.stop()
-        self._overlays.close()
-        if self._glands:
-            self._glands.close()
+        self._picture.close()
         self._before.restore(self._scene, self._views)
         self._helpers.remove()
         self._tell()
 
-    @property
-    def _right_is_original(self) -> bool:
-        return self.mode != "side-by-side" or self._state.unwarped
-
-    @property
-    def _right_shows(self) -> str | None:
-        if self._right_is_original or self.stage == "unregistered":
-            return "moving"
-        is_final = self.stage == "affine" and self._scans.registration.forward.field is None
-        return "warped" if self.stage == "deformable" or is_final else None
-
-    def _named(self, text: str) -> str:
-        return reworded(text, self._scans.preset)
-
     def _require_open(self) -> None:
         if not self.is_open:
             raise InputError(_("This review has been closed; open a new one on the result."))
-
-    def _first_point_ras(self, fusion: GlandResult) -> Array:
-        """The first target that is in the scan, or else the gland's centre."""
-        found = [np.array(row["fixed_ras"]) for row in fusion.targets if row["fixed_ras"]]
-        return next(
-            filter(self._scans.fixed.contains, found),
-            bridge.centre_ras(fusion.fusion.fixed_gland or fusion.fusion.view),
-        )
-
-    def _first_window(self) -> list[float]:
-        display = self._scans.fixed.node.GetDisplayNode()
-        has_window = reading.is_a(display, "vtkMRMLScalarVolumeDisplayNode") and display.GetWindow() > 0
-        if has_window and not self._scans.fusion:  # an ultrasound's own window could white out the MRI
-            return [display.GetWindow(), display.GetLevel()]
-        low, high = self._scans.usual_range.tolist()
-        return [high - low or 1.0, (low + high) / 2]
 
     def _observe(self) -> None:
         observe, scene = self._helpers.observe, self._scene
@@ -314,7 +261,7 @@ class Review:
         self._tell()
 
     def _store(self) -> None:
-        self._state.window = self._layers.window
+        self._state.window = self._picture.layers.window
         self._state.write(self.node)
 
     def _tell(self) -> None:
@@ -324,52 +271,12 @@ class Review:
     def _arrange(self) -> None:
         with self._changing():
             self._show()
-            self._follow(self._left)
-            self._draw()
+            self._picture.follow(self._left)
+            self._picture.draw()
 
     def _show(self) -> None:
-        layers, mode = self._layers, self.mode
-        set_layout(self._scene, SIDE_BY_SIDE)
-        layers.set_stage(self._scans.fixed_to_moving[self.stage])
-        layers.set_mode(mode)
-        captions.name_layers(layers, self._scans, self.stage)
-        self._left.show(layers.blend(mode, self.fade))
-        self._right.show(Blend(layers.original if self._right_is_original else layers.staged))
-        layers.annotate(mode, self._state.outline)
-        self._overlays.show(self._right_shows)
-        if self._glands:
-            self._glands.show(self.stage, self._right_is_original)
-        self._drawn_plane, self.notice = None, ""
-        self._mark_finding()
-
-    def _mark_finding(self) -> None:
-        fixed = moving = None
-        if self._state.finding_ras:
-            fixed = np.array(self._state.finding_ras)
-            moving = self._scans.to_moving(fixed)
-            if not self._right_is_original:
-                moving = bridge.mapped(self._scans.fixed_to_moving[self.stage].GetInverse(), moving[None])[0]
-        for marker, point in zip(self._markers, (fixed, moving), strict=True):
-            marker.show(point)
-
-    def _follow(self, leader: View, near_ras: Array | None = None) -> None:
-        """Put the other view on the same plane; beside an original scan, on the same tissue near the finding."""
-        scans, shift_ras = self._scans, np.zeros(3)
-        if self._right_is_original:
-            anchor = np.array(self._state.finding_ras or scans.fixed.grid.centre_ras) if near_ras is None else near_ras
-            across = scans.to_moving if leader is self._left else scans.to_fixed
-            here = planes.onto_plane(anchor if leader is self._left else scans.to_moving(anchor), leader.slice_to_ras)
-            shift_ras = across(here) - here
-        if np.isfinite(shift_ras).all():
-            (self._right if leader is self._left else self._left).place(**leader.placement(shift_ras))
-
-    def _draw(self) -> None:
-        plane = self._left.slice_to_ras
-        plane[:3, 3] = planes.onto_plane(np.zeros(3), plane)  # panning and zooming need nothing new
-        is_drawn = self._drawn_plane is not None and np.allclose(plane, self._drawn_plane, rtol=0, atol=1e-6)
-        if not is_drawn and self.mode not in ("side-by-side", "grid"):
-            self._layers.draw(self.mode, self._scans.fixed_to_moving[self.stage], plane)
-            self._drawn_plane = plane
+        self._picture.show()
+        self.notice = ""
 
     def _view_sizes(self) -> list[Any]:
         return [view.slice.GetDimensions() for view in self._views]
@@ -381,8 +288,8 @@ class Review:
         self._busy = True
         try:
             if self._left.is_ours and self._right.is_ours:
-                self._follow(self._left if resized else view)  # resizing a window changes its zoom too
-            self._draw()
+                self._picture.follow(self._left if resized else view)  # resizing a window changes its zoom too
+            self._picture.draw()
         finally:
             self._busy = False
 
@@ -392,15 +299,12 @@ class Review:
         with self._changing():
             if self.mode == "fade" and self._left.is_ours:  # Slicer has a slider of its own
                 self._state.fade = self._left.composite.GetForegroundOpacity()
-            self._layers.annotate(self.mode if self._left.is_ours else None, self._state.outline)
-            for marker, view in zip(self._markers, self._views, strict=True):
-                if not view.is_ours:
-                    marker.show(None)
+            self._picture.clear_lost_views()
 
     def _check_nodes(self) -> None:
         scans = self._scans.fixed, self._scans.moving
         needed = [self.node, *(scan.node for scan in scans), *self._helpers.nodes]
-        needed += self._glands.needed_nodes if self._glands else []
+        needed += self._picture.glands.needed_nodes if self._picture.glands else []
         if not all(map(self._scene.IsNodePresent, needed)) or any(s.node.GetImageData() is not s.source for s in scans):
             self.close()
 

@@ -13,6 +13,7 @@ from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.changes import RegisteredScan, registered_scans
 from GuidedMorphSlicerLib.prostate.fusion import GlandResult
 from GuidedMorphSlicerLib.results import Result
+from GuidedMorphSlicerLib.tabulating import tabulated
 from GuidedMorphSlicerLib.vtk_bridge import Node, VtkImage, VtkTransform
 
 _MATCH_SAMPLES = 36  # along each axis
@@ -31,7 +32,7 @@ class Scan:
 
     @classmethod
     def of(cls, scan: RegisteredScan) -> Scan:
-        world_to_local, node = bridge.frozen(scan.world_to_local()), scan.node
+        world_to_local, node = tabulated(bridge.frozen(scan.world_to_local()), scan.grid), scan.node
         assert node
         image, ijk_to_local = node.GetImageData(), bridge.matrix_from(node.GetIJKToRASMatrix)
         return cls(node, image, bridge.grey(image), ijk_to_local, world_to_local, scan.grid)
@@ -40,8 +41,7 @@ class Scan:
     def in_world(cls, node: Node) -> Scan:
         """A volume that a result made, where it was made."""
         image, ijk_to_ras = node.GetImageData(), bridge.matrix_from(node.GetIJKToRASMatrix)
-        grid = Grid(image.GetDimensions()[::-1], ijk_to_ras)
-        return cls(node, image, image, ijk_to_ras, bridge.linear_transform(np.eye(4)), grid)
+        return cls(node, image, image, ijk_to_ras, bridge.linear_transform(np.eye(4)), bridge.local_grid(node))
 
     def contains(self, point_ras: Array) -> bool:
         ijk = bridge.mapped(self._world_to_ijk(), point_ras[None])[0]
@@ -51,15 +51,8 @@ class Scan:
     def sampled(self, grid: Grid, *through: VtkTransform) -> Array:
         """Its values where the voxels of a grid land after the transforms; NaN outside the scan."""
         whole = bridge.chain(bridge.linear_transform(grid.ijk_to_ras), *through, self._world_to_ijk())
-        matrix = bridge.matrix_if_linear(whole)
-        reslice = vtk.vtkImageReslice()
-        reslice.SetInputData(self.image)
-        reslice.SetResliceTransform(whole if matrix is None else bridge.linear_transform(matrix))  # a matrix is quicker
-        reslice.SetInterpolationModeToLinear()
+        reslice = bridge.reslicer(self.image, whole, np.nan)
         reslice.SetOutputScalarType(vtk.VTK_FLOAT)
-        reslice.SetBackgroundLevel(np.nan)
-        reslice.SetOutputOrigin(0, 0, 0)
-        reslice.SetOutputSpacing(1, 1, 1)
         reslice.SetOutputExtent([index for count in grid.size.tolist() for index in (0, count - 1)])
         reslice.Update()
         return bridge.voxels_of(reslice.GetOutput()).copy()

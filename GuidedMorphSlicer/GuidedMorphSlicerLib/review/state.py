@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from guidedmorph.errors import InputError
-from GuidedMorphSlicerLib.i18n import tr as _
+from GuidedMorphSlicerLib import records
 from GuidedMorphSlicerLib.resuming import REVIEW_RECORD as RECORD
 from GuidedMorphSlicerLib.review.views import LEFT, RIGHT, SIDE_BY_SIDE, View, layout_node, set_layout
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
@@ -39,9 +38,8 @@ class State:
 
     @classmethod
     def read(cls, node: Node) -> State:
-        record = json.loads(node.GetAttribute(RECORD) or "{}")
-        if record.pop("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise InputError(_("This review was saved by a newer GuidedMorph; update the extension to use it."))
+        record = records.read(node, RECORD, FORMAT_VERSION)
+        record.pop("format_version", None)
         return cls(**record)
 
     def write(self, node: Node) -> None:

@@ -64,9 +64,8 @@ class SeriesNodes:
     def add(self, answer: dict[str, Any], whole: dict[str, Any], current: SeriesNodes | None = None) -> Node:
         """`whole` is the job's answer. A prior is shown in the windows of the `current` visit, on its own scale."""
         scene, name = self.sources[0].GetScene(), self.sources[0].GetName()
-        hierarchy, node = scene.GetSubjectHierarchyNode(), self._sequences["phases"]
-        title = hierarchy.GenerateUniqueItemName(_NAMES["phases"].format(name=name))
-        self.folder = folder = hierarchy.CreateFolderItem(hierarchy.GetSceneItemID(), title)
+        node, title = self._sequences["phases"], _NAMES["phases"].format(name=name)
+        self.folder = folder = writing.add_folder(scene, title)
         gain = answer.get("prior", {}).get("gain", 1.0)
         tops = self._tops | {role: top / gain for role, top in (current._tops if current else {}).items()}
 

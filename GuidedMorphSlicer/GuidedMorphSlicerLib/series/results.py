@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from guidedmorph.errors import InputError
-from GuidedMorphSlicerLib import reading, visits
+from GuidedMorphSlicerLib import reading, records, visits
 from GuidedMorphSlicerLib.results import Result
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
@@ -27,9 +27,7 @@ class Series:
         if not reading.is_a(node, visits.SEQUENCE) or not node.GetAttribute(RECORD):
             raise InputError("That node is not a series that GuidedMorph made; choose a corrected sequence.")
         self.node = node
-        self._record = json.loads(node.GetAttribute(RECORD))
-        if self._record["format_version"] > FORMAT_VERSION:
-            raise InputError("This series was saved by a newer GuidedMorph; update the extension to use it.")
+        self._record = records.read(node, RECORD, FORMAT_VERSION)
         self.verdict: str = self._record["verdict"]
         self.notes: Sequence[str] = tuple(self._record["notes"])
         self.reference: int = self._record["reference"]
@@ -84,5 +82,4 @@ class Series:
         return self.node if role == "phases" else self.node.GetNodeReference(ROLE + role)
 
     def parts(self, role: str) -> list[Node]:
-        count = self.node.GetNumberOfNodeReferences(ROLE + role)
-        return [node for index in range(count) if (node := self.node.GetNthNodeReference(ROLE + role, index))]
+        return records.referenced(self.node, ROLE + role)

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from guidedmorph.errors import InputError
-from GuidedMorphSlicerLib import install_plan
 from GuidedMorphSlicerLib.delivery.jobs import FAILED, Exported, PatientUnsure, made_by
 from GuidedMorphSlicerLib.delivery.requests import labels_of
 from GuidedMorphSlicerLib.delivery.sources import dicom_files
 from GuidedMorphSlicerLib.i18n import tr as _
+from GuidedMorphSlicerLib.install import planning
 from GuidedMorphSlicerLib.jobs import Job
 from GuidedMorphSlicerLib.naming import reworded
 from GuidedMorphSlicerLib.panel import words
@@ -44,17 +44,20 @@ class Delivery(Section):
 
     @property
     def _node(self) -> Node | None:
-        return self.state.node("result") or self.state.node("series")
+        """What is exported. Of a study that failed somewhere, the chosen prior's fit may still be sound."""
+        series, pair = self.state.series, self.state.node("result")
+        return series.node if series and not (pair and series.verdict == "failed") else pair
 
     def _save(self) -> None:
         if path := self.view.ask_file_to_save(_("Save report"), "report.html", _("Web page (*.html)")):
             if not Path(path).suffix and not Path(f"{path}.html").exists():  # some systems' dialogs add no suffix
                 path += ".html"
             saved = _("The report has been saved. Open it in a web browser.")
-            self._run(self.logic.start_report(self._node, path), lambda _path: self.say(saved))
+            self._run(self.logic.start_report(self.state.node("result"), path), lambda _path: self.say(saved))
 
     def _prepare_export(self) -> None:
-        has_seg = (result := self.state.result) and labels_of(result) and install_plan.suits_highdicom()
+        fits = [prior.fit for prior in series.priors] if (series := self.state.series) else [self.state.result]
+        has_seg = any(map(labels_of, filter(None, fits))) and planning.suits_highdicom()
         self.session.section(Engine).when_installed(self, self._ask_for_folders, "dicom" if has_seg else None)
 
     def _ask_for_folders(self) -> None:
@@ -83,7 +86,7 @@ class Delivery(Section):
 
     def _exported(self, folder: Path, exported: Exported) -> None:
         text = _("{count} files have been written to {name}.").format(count=len(exported.files), name=folder.name)
-        self.say("\n".join([text, *exported.notes]), "review" if install_plan.OLD_PYDICOM in exported.notes else "info")
+        self.say("\n".join([text, *exported.notes]), "review" if planning.OLD_PYDICOM in exported.notes else "info")
 
     def _run(self, job: Job, then: Callable[[Any], None], refused: Callable[[InputError], None] | None = None) -> None:
         self.session.run(Task(self, job, lambda: (words.STEPS[job.step], None), then, refused=refused))

@@ -8,6 +8,7 @@ from guidedmorph.geometry.space import Array
 from GuidedMorphSlicerLib import reading, writing
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.i18n import tr as _
+from GuidedMorphSlicerLib.mouse import keeping_place_mode
 from GuidedMorphSlicerLib.panel.sections.outlines import Outlines
 from GuidedMorphSlicerLib.panel.session import Section
 from GuidedMorphSlicerLib.panel.state import roles_of
@@ -139,7 +140,7 @@ class Geometry(Section):
         state, corrected = self.state, geometry.Corrected(self._scan, matrix_ras)
         drawn = {role: corrected.of(state.node(role)) for role in roles_of("fixed")}
         segment_id = state.value("segments", {}).get("fixed_mask")
-        with writing.all_or_nothing(self.session.scene), writing.keeping_place_mode(self.session.scene):
+        with writing.all_or_nothing(self.session.scene), keeping_place_mode(self.session.scene):
             corrected.add()
         for source in corrected.copies.keys() - {self._scan}:
             source.SetDisplayVisibility(False)  # it does not fit the copy

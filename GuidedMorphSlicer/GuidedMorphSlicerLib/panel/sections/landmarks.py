@@ -3,7 +3,7 @@
 from guidedmorph.errors import InputError
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.landmarks import LandmarkCheck, as_options
-from GuidedMorphSlicerLib.landmarks_rows import Row
+from GuidedMorphSlicerLib.landmarks.rows import Row
 from GuidedMorphSlicerLib.panel.sections.reviewing import Reviewing
 from GuidedMorphSlicerLib.panel.session import Section
 from GuidedMorphSlicerLib.vtk_bridge import Node

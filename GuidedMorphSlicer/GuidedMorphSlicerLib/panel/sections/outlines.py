@@ -7,6 +7,7 @@ import vtk
 from guidedmorph.errors import InputError
 from GuidedMorphSlicerLib import reading, writing
 from GuidedMorphSlicerLib.i18n import tr as _
+from GuidedMorphSlicerLib.mouse import Mouse
 from GuidedMorphSlicerLib.panel.sections.engine import Engine
 from GuidedMorphSlicerLib.panel.sections.reviewing import Reviewing
 from GuidedMorphSlicerLib.panel.session import Section
@@ -94,11 +95,11 @@ class Outlines(Section):
         nodes = filter(None, map(self.state.node, (*_SELECTORS, *_PLACED_BY, "cores")))
         events = {event for node in nodes for event in edits.events_of(node)}
         events |= {(self._layers, vtk.vtkCommand.ModifiedEvent)} if self._limits and self._layers else set()
-        return events | {(self._mouse, self._mouse.InteractionModeChangedEvent)}
+        return events | {(self._mouse.interaction, self._mouse.interaction.InteractionModeChangedEvent)}
 
     def stop_placing(self) -> None:
         if self._placing:
-            self._mouse.SetCurrentInteractionMode(self._mouse.ViewTransform)
+            self._mouse.stop_placing()
 
     def registered(self) -> None:
         self.release()
@@ -144,19 +145,13 @@ class Outlines(Section):
         return self._layers.GetBackgroundVolumeID() if self._layers else None
 
     @property
-    def _mouse(self) -> Node:
-        return self.session.scene.GetNodeByID("vtkMRMLInteractionNodeSingleton")
-
-    @property
-    def _selection(self) -> Node:
-        return self.session.scene.GetNodeByID("vtkMRMLSelectionNodeSingleton")
+    def _mouse(self) -> Mouse:
+        return Mouse(self.session.scene)
 
     @property
     def _placing(self) -> str | None:
-        if self._mouse.GetCurrentInteractionMode() != self._mouse.Place:
-            return None
-        active = self._selection.GetActivePlaceNodeID()
-        return next((role for role in _PLACED_BY if (node := self.state.node(role)) and node.GetID() == active), None)
+        lists = {role: node for role in _PLACED_BY if (node := self.state.node(role))}
+        return next((role for role, node in lists.items() if self._mouse.is_placing_in(node)), None)
 
     def _why_not(self, side: str) -> str:
         return self.session.why_busy or ("" if self.state.node(side) else _CHOOSE_SCAN[side])
@@ -214,10 +209,7 @@ class Outlines(Section):
             self.state.choose(role, node)
         node.CreateDefaultDisplayNodes()
         node.GetDisplayNode().SetVisibility(True)  # Slicer places a point only in a list that shows
-        self._selection.SetReferenceActivePlaceNodeClassName(node.GetClassName())
-        self._selection.SetActivePlaceNodeID(node.GetID())
-        self._mouse.SetPlaceModePersistence(1)
-        self._mouse.SetCurrentInteractionMode(self._mouse.Place)
+        self._mouse.place_in(node)
 
     def _when_installed(self, side: str) -> None:
         self.session.section(Engine).when_installed(self, partial(self._propose, side))

@@ -1,4 +1,4 @@
-"""Install what the worker lacks, in the background: `start(plan())`. Slicer's own packages are never written to."""
+"""Running pip and the check of PyTorch, a step at a time."""
 
 import errno
 import json
@@ -13,14 +13,13 @@ from typing import TypeVar
 
 from packaging.requirements import Requirement
 
-from GuidedMorphSlicerLib import install_folder, install_plan
+from GuidedMorphSlicerLib import install_folder
 from GuidedMorphSlicerLib.errors import Cancelled, WorkerError
 from GuidedMorphSlicerLib.i18n import tr as _
-from GuidedMorphSlicerLib.install_builds import Build, no_console
-from GuidedMorphSlicerLib.install_plan import DECLINED, Plan, Python, is_ready, plan
+from GuidedMorphSlicerLib.install import planning
+from GuidedMorphSlicerLib.install.builds import Build, no_console
+from GuidedMorphSlicerLib.install.planning import Plan
 from GuidedMorphSlicerLib.turns import wait_for
-
-__all__ = ["DECLINED", "InstallError", "InstallJob", "Plan", "Python", "is_ready", "plan", "start"]
 
 _Outcome = TypeVar("_Outcome")
 _Steps = Generator[None, None, _Outcome]  # yields whenever it would have to wait
@@ -188,7 +187,7 @@ class InstallJob:
     def _spawn(
         self, arguments: Sequence[str], stdin: int, stdout: int, env: dict[str, str] | None = None
     ) -> subprocess.Popen[bytes]:
-        command = [self._plan.python.executable, str(Path(__file__).with_name("install_main.py")), *arguments]
+        command = [self._plan.python.executable, str(Path(__file__).with_name("step_main.py")), *arguments]
         return subprocess.Popen(command, stdin=stdin, stdout=stdout, stderr=subprocess.STDOUT, env=env, **no_console())
 
 
@@ -201,7 +200,7 @@ def start(plan: Plan) -> InstallJob:
 
 
 def _engine_requirements() -> tuple[str, ...]:
-    return install_plan.TORCH, install_plan.PYDICOM, *install_plan.LIBRARIES.requirements
+    return planning.TORCH, planning.PYDICOM, *planning.LIBRARIES.requirements
 
 
 @contextmanager

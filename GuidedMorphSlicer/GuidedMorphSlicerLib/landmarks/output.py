@@ -11,7 +11,7 @@ from guidedmorph.io.files import FilePath, replacing
 from guidedmorph.io.point_tables import as_spreadsheet_text
 from GuidedMorphSlicerLib import tables, writing
 from GuidedMorphSlicerLib.i18n import tr as _
-from GuidedMorphSlicerLib.landmarks_rows import Row, Triple
+from GuidedMorphSlicerLib.landmarks.rows import Row, Triple
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
 _STAGES = {"Before": (0.62, 0.62, 0.62), "After": (0.0, 0.45, 0.7)}
@@ -57,9 +57,8 @@ def fill_chart(chart: Node, rows: Sequence[Row]) -> None:
 
 
 def fill_table(node: Node, rows: Sequence[Row]) -> None:
-    """Every column is text, so that a cell without a figure stays empty, also in a saved scene."""
     cells = [_cells(row, row.fixed_name, row.moving_name, digits=2) for row in rows]
-    tables.fill(node, {name: (vtk.vtkStringArray, [line[n] for line in cells]) for n, name in enumerate(_COLUMNS)})
+    tables.fill(node, tables.as_text(_COLUMNS, cells))
 
 
 def write_csv(path: FilePath, rows: Sequence[Row], by_name: bool) -> None:

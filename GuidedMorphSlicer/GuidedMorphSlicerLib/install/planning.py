@@ -12,7 +12,7 @@ from guidedmorph.errors import InputError
 from guidedmorph.io.files import FilePath
 from GuidedMorphSlicerLib import install_folder
 from GuidedMorphSlicerLib.i18n import tr as _
-from GuidedMorphSlicerLib.install_builds import Build, Machine, builds_for, this_machine
+from GuidedMorphSlicerLib.install.builds import Build, Machine, builds_for, this_machine
 from GuidedMorphSlicerLib.worker import default_command
 
 

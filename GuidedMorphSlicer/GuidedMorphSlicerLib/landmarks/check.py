@@ -17,14 +17,16 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.transform import Registration
 from guidedmorph.io.files import FilePath
 from guidedmorph.quality.pairing import pair_up
-from GuidedMorphSlicerLib import landmarks_output as output
-from GuidedMorphSlicerLib import reading, writing
+from GuidedMorphSlicerLib import reading, records, writing
 from GuidedMorphSlicerLib.changes import require_in_place
 from GuidedMorphSlicerLib.i18n import tr as _
-from GuidedMorphSlicerLib.landmarks_placing import Placement
-from GuidedMorphSlicerLib.landmarks_rows import Row, Triple, as_registered, measured, summary_of
+from GuidedMorphSlicerLib.landmarks import output
+from GuidedMorphSlicerLib.landmarks.placing import Placement
+from GuidedMorphSlicerLib.landmarks.rows import Row, Triple, as_registered, measured, summary_of
+from GuidedMorphSlicerLib.mouse import Mouse
 from GuidedMorphSlicerLib.results import is_warped_copy
 from GuidedMorphSlicerLib.vtk_bridge import Node
+from GuidedMorphSlicerLib.watching import Observers
 
 if TYPE_CHECKING:
     from GuidedMorphSlicerLib.logic import Logic
@@ -58,7 +60,7 @@ class LandmarkCheck:
             raise InputError(_("That result is no longer in the scene; register again."))
         self._registration: Registration | None = None
         self._placement: Placement | None = None
-        self._observed: list[tuple[Any, int]] = []
+        self._observers = Observers()
         self._is_busy = self._by_name = False
         with writing.all_or_nothing(self._scene):
             self.table = self._set_up({"fixed_points": fixed_points_node, "moving_points": moving_points_node})
@@ -119,15 +121,12 @@ class LandmarkCheck:
         self.on_change = None
         if self._placement:
             self.stop_placing()
-        for subject, tag in self._observed:
-            subject.RemoveObserver(tag)
-        self._observed = []
+        self._observers.stop_observing()
 
     def _set_up(self, given: dict[str, Node | None]) -> Node:
         scene, result = self._scene, self._result
         table = _table_of(result.node)
-        if table and json.loads(table.GetAttribute(RECORD))["format_version"] > FORMAT_VERSION:
-            raise InputError(_("This landmark check was saved by a newer GuidedMorph; update the extension to use it."))
+        records.read(table, RECORD, FORMAT_VERSION)  # refuses a newer one before anything is changed
         stored = {role: table.GetNodeReference(_ROLE + role) if table else None for role in given}
         lists = {role: stored[role] if node is None else node for role, node in given.items()}
         self._refuse_unfit(lists)
@@ -165,7 +164,8 @@ class LandmarkCheck:
 
     def _observe_scene(self) -> None:
         def observe(subject: Any, *events: int, then: Callable[[], None] = self._changed) -> None:
-            self._observed += [(subject, subject.AddObserver(event, lambda *_: then())) for event in events]
+            for event in events:
+                self._observers.observe(subject, event, then)
 
         moved = slicer.vtkMRMLTransformableNode.TransformModifiedEvent
         for node in self._lists():
@@ -177,7 +177,7 @@ class LandmarkCheck:
         for node in filter(None, (self._result.node, self._result.inverse)):
             observe(node, moved, then=self._transform_changed)
         observe(self.table, self.table.ReferenceRemovedEvent, self.table.ReferenceModifiedEvent)
-        if interaction := self._scene.GetNodeByID("vtkMRMLInteractionNodeSingleton"):
+        if interaction := Mouse(self._scene).interaction:
             observe(interaction, interaction.InteractionModeChangedEvent)
         observe(self._scene, self._scene.StartCloseEvent, then=self.close)
 
@@ -258,6 +258,5 @@ def _record(table: Node, *, by_name: bool) -> None:
 
 
 def _table_of(transform_node: Node) -> Node | None:
-    scene = transform_node.GetScene()
-    tables = [node for node in scene.GetNodes() if node.GetAttribute(RECORD)] if scene else []
+    tables = records.holders(transform_node.GetScene(), RECORD)
     return next((table for table in tables if table.GetNodeReference(_ROLE + "result") is transform_node), None)

@@ -6,7 +6,7 @@ import numpy as np
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.points import Points
-from guidedmorph.geometry.space import Array, apply_matrix, translation
+from guidedmorph.geometry.space import Array, apply_matrix
 from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.quality import figures
 from guidedmorph.quality.pairing import Pairing
@@ -114,11 +114,10 @@ def _on_scan(
         )
     if image.GetDimensions()[::-1] != tuple(from_scan.grid.shape) or (aligner and _has_own_warp(aligner, to_scan)):
         return world_ras  # the registered voxels were a resampled copy, so the scan's own tell nothing
-    ijk_to_local = bridge.matrix_from(scan.GetIJKToRASMatrix) @ translation(image.GetExtent()[::2])
     local = np.full_like(world_ras, np.nan)
     placed = np.isfinite(world_ras).all(1)
     local[placed] = bridge.mapped(reading.from_world(scan), world_ras[placed])
-    return apply_matrix(from_scan.grid.ijk_to_ras @ np.linalg.inv(ijk_to_local), local)
+    return apply_matrix(from_scan.grid.ijk_to_ras @ bridge.local_grid(scan).ras_to_ijk, local)
 
 
 def _has_own_warp(aligner: Node, to_scan: Transform) -> bool:

@@ -1,4 +1,4 @@
-"""One step of an install, in a process of its own: `python install_main.py STEP ARGUMENT...`.
+"""One step of an install, in a process of its own: `python step_main.py STEP ARGUMENT...`.
 
 `pip` and `check` end when their input closes. So they stop with Slicer, and can be cancelled although the process that
 Slicer starts, PythonSlicer, is only a launcher.

@@ -5,6 +5,7 @@ from itertools import count
 
 from guidedmorph.errors import InputError
 from GuidedMorphSlicerLib.i18n import tr as _
+from GuidedMorphSlicerLib.mouse import Mouse
 from GuidedMorphSlicerLib.view_limits import ViewLimits, all_view_ids
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
@@ -19,9 +20,8 @@ class Placement:
             raise InputError(_("One of the point lists is locked; unlock it in the Markups module to add a pair."))
         scene = lists[0].GetScene()
         self.side: str | None = None
-        self.interaction = scene.GetNodeByID("vtkMRMLInteractionNodeSingleton")
-        self._selection = scene.GetNodeByID("vtkMRMLSelectionNodeSingleton")
-        self._was_persistent = self.interaction.GetPlaceModePersistence()
+        self._mouse = Mouse(scene)
+        self._was_persistent = self._mouse.interaction.GetPlaceModePersistence()
         self._lists = dict(zip(SIDES, lists, strict=True))
         self._point_ids = {}
         name = _unused_name(lists)
@@ -35,13 +35,13 @@ class Placement:
             node.CreateDefaultDisplayNodes()
         self._limits.bar({node: every_view - {view.GetID()} for node, view in zip(lists, views, strict=False)})
         self._await("fixed")
-        self.interaction.SetPlaceModePersistence(1)  # or Slicer would leave place mode after the first click
-        self.interaction.SetCurrentInteractionMode(self.interaction.Place)
+        self._mouse.place_in(lists[0])
 
     def advance(self) -> bool:
         """Move on if the awaited point has been placed. False once the pair is whole, or the user has left off."""
         waiting = [side for side in SIDES if not self._is_placed(side)]
-        if not waiting or not self._has_place_mode() or any(self._index(side) < 0 for side in SIDES):
+        is_left_off = any(self._index(side) < 0 for side in SIDES) or not self._is_placing
+        if not waiting or is_left_off:
             return False
         if waiting[0] != self.side:
             self._await(waiting[0])
@@ -49,9 +49,9 @@ class Placement:
 
     def end(self) -> None:
         """Half a pair is taken out again."""
-        if self._has_place_mode():
-            self.interaction.SetCurrentInteractionMode(self.interaction.ViewTransform)
-        self.interaction.SetPlaceModePersistence(self._was_persistent)
+        if self._is_placing:
+            self._mouse.stop_placing()
+        self._mouse.interaction.SetPlaceModePersistence(self._was_persistent)
         self._limits.lift()
         is_whole = all(map(self._is_placed, SIDES))
         for side, node in self._lists.items():
@@ -62,12 +62,11 @@ class Placement:
     def _await(self, side: str) -> None:
         self.side, node = side, self._lists[side]
         node.SetControlPointPlacementStartIndex(self._index(side))
-        self._selection.SetReferenceActivePlaceNodeClassName(node.GetClassName())
-        self._selection.SetActivePlaceNodeID(node.GetID())
+        self._mouse.aim_at(node.GetID(), node.GetClassName())
 
-    def _has_place_mode(self) -> bool:
-        is_ours = self._selection.GetActivePlaceNodeID() in [node.GetID() for node in self._lists.values()]
-        return is_ours and self.interaction.GetCurrentInteractionMode() == self.interaction.Place
+    @property
+    def _is_placing(self) -> bool:
+        return self._mouse.is_placing_in(*self._lists.values())
 
     def _index(self, side: str) -> int:
         node = self._lists[side]
