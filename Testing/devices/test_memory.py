@@ -1,7 +1,9 @@
 import pytest
 import torch
+from Testing.devices.simulated import simulated_gpu
 
 from guidedmorph.cli.main import main
+from guidedmorph.geometry.sampling import sample
 
 
 @pytest.fixture
@@ -24,3 +26,11 @@ def test_a_command_that_runs_out_of_device_memory_says_what_to_do(register_meets
 def test_any_other_fault_is_still_raised(register_meets):
     with pytest.raises(RuntimeError, match="our own"):
         register_meets(RuntimeError("our own"))
+
+
+def test_sampling_on_a_device_copies_nothing_for_the_hosts_threads(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 16)
+    with simulated_gpu() as gpu:
+        values, where = torch.ones(2, 4, 4, 4, device="cuda"), torch.zeros(50_001, 3, device="cuda")
+        found = sample(values, where)
+    assert gpu.peak_bytes == values.nbytes + where.nbytes + found.nbytes

@@ -28,7 +28,7 @@ def sample(values: Tensor, where: Tensor, mode: str = "bilinear") -> Tensor:
     points = where.reshape(-1, 3)
     count = len(points)
     # On the CPU, grid_sample gives each thread one item of the batch.
-    parts = max(1, min(torch.get_num_threads(), count // 2048))
+    parts = max(1, min(torch.get_num_threads(), count // 2048)) if values.device.type == "cpu" else 1
     if count % parts:
         points = torch.cat([points, points[: -count % parts]])
     batch = values.expand(parts, *values.shape)
