@@ -20,7 +20,7 @@ from guidedmorph.cli.main import main
 from guidedmorph.cohort import sizing, store, table
 from guidedmorph.cohort.records import THUMBNAIL
 from guidedmorph.cohort.types import Order
-from guidedmorph.io.fingerprints import files_behind
+from guidedmorph.io.fingerprints import files_behind, stamp_digest
 from guidedmorph.io.manifest import Row, folded, read_batch_manifest, read_manifest
 
 AWKWARD_IDS = st.lists(
@@ -192,6 +192,19 @@ def test_a_headers_data_files_count_among_its_inputs(tmp_path, name, header, dat
         (tmp_path / f"s00{number}.raw").touch()
     (tmp_path / name).write_text(header, newline="")
     assert files_behind(tmp_path / name) == [tmp_path / file for file in (name, *data)]
+
+
+def test_swapped_folders_are_noticed_where_files_have_one_size_and_time(tmp_path, monkeypatch):
+    for name in "ab":
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "scan.nii").write_text(name)
+    timeless = {"st_mtime_ns": 0, "st_ctime_ns": 0}
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "stat", lambda path, **how: os.stat_result(tuple(os.stat(path, **how)), timeless))
+        before = stamp_digest(tmp_path / "a/scan.nii")
+        (tmp_path / "a").rename(tmp_path / "c")
+        (tmp_path / "b").rename(tmp_path / "a")
+        assert stamp_digest(tmp_path / "a/scan.nii") != before
 
 
 @pytest.mark.parametrize(

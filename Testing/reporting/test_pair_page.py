@@ -184,6 +184,17 @@ def test_the_page_in_a_folder_follows_the_decision(a_fusion, tmp_path):
     assert not page.exists() and guidedmorph.decide(page.parent, "accepted").report["decision"] == "accepted"
 
 
+def test_a_page_saved_later_in_the_folder_leaves_with_its_result(two_visits, the_solver_finds, tmp_path):
+    the_solver_finds(np.eye(4))
+    scans, page = (two_visits.fixed, two_visits.moving), tmp_path / "report.html"
+    guidedmorph.write_page(guidedmorph.register(*scans, outputs="none", out=tmp_path), *scans, page)
+    guidedmorph.register(*scans[::-1], outputs="none", out=tmp_path)
+    assert not page.exists()
+    page.write_text("My notes")
+    guidedmorph.register(*scans, outputs="none", out=tmp_path)
+    assert page.read_text() == "My notes"
+
+
 def test_an_ultrasound_without_geometry_takes_the_results(a_fusion, tmp_path):
     sitk.WriteImage(sitk.GetImageFromArray(a_fusion.fixed.values), tmp_path / "stack.tif")
     written = guidedmorph.write_page(
@@ -197,7 +208,7 @@ def test_an_ultrasound_without_geometry_takes_the_results(a_fusion, tmp_path):
     [
         ("file_formats/stored/result-v1", "Correlation after 0.90"),
         ("file_formats/stored/result-v1-lesions", "Longest diameter, mm 10.4 13.5 +3.0 +29%"),
-        ("prostate/stored/prostate-v1", "2 lesion 133.5 \N{MINUS SIGN}130.3 64.1 4.8"),
+        ("prostate/stored/prostate-v1", "2 (lesion) 133.5 \N{MINUS SIGN}130.3 64.1 4.8"),
     ],
 )
 def test_results_of_earlier_releases_get_a_page(place, stored):

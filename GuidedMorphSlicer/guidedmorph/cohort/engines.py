@@ -16,6 +16,7 @@ from time import monotonic
 from guidedmorph.cohort.types import Answer, Order
 
 DIED = "Its worker died twice, which too little memory can cause; run the batch again, or register this pair alone."
+_UNSTARTED = "Its process could not be started ({}); use fewer workers."
 _LATE = "It was stopped after {:g} minutes; check that its files can be read, or raise --time-limit."
 
 # One thread does the most work for a core, and makes a result independent of how many workers there are.
@@ -44,7 +45,10 @@ class Engines:
             if self._is_closed:
                 return Answer(error=DIED, has_died=True)
             slot = next(slot for slot in count() if slot not in self._busy)
-            process = self._living(slot)
+            try:
+                process = self._living(slot)
+            except OSError as error:
+                return Answer(error=_UNSTARTED.format(error.strerror), has_died=True)
             self._busy.add(slot)
         assert process.stdin and process.stdout
         limit_seconds, began = min(60 * limit_minutes, threading.TIMEOUT_MAX), monotonic()
@@ -101,10 +105,7 @@ def register_row(order: Order, token: str, release: str, limit_minutes: float) -
     """`release` is the digest of the code that sent the order."""
     for earlier in list(OF_BATCH.values()):  # a cluster's worker may serve batch after batch
         earlier.release_ended()
-    try:
-        return OF_BATCH.setdefault(token, Engines()).run(order, token, release, limit_minutes=limit_minutes)
-    except OSError as error:
-        return Answer(error=f"Its process could not be started ({error.strerror}); use fewer workers.", has_died=True)
+    return OF_BATCH.setdefault(token, Engines()).run(order, token, release, limit_minutes=limit_minutes)
 
 
 def _environment() -> dict[str, str]:

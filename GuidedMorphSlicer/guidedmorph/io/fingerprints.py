@@ -14,7 +14,7 @@ from guidedmorph.io.dicom.catalogue import MAX_FILES, is_slice
 from guidedmorph.io.dicom.instances import read_instance
 from guidedmorph.io.files import FilePath, split_choice, suffix_among
 
-Stamp = tuple[str, int, int, int]
+Stamp = tuple[str, int, int, int, int]
 
 _HEADER_BYTES = 2**20
 _DATA_FILE = re.compile(rb"^(?:data ?file: |ElementDataFile *=)[ \t]*(.*?)[ \t\r]*$", re.MULTILINE | re.IGNORECASE)
@@ -89,12 +89,15 @@ def _dicom_files(top: Path, is_deep: bool) -> list[Path]:
 
 
 def _stamp(path: Path) -> Stamp:
-    """A copy can keep the time of modification, but not that of the last change."""
+    """A copy can keep the time of modification, but not that of the last change.
+
+    Renaming a folder changes neither, and where times are whole seconds only the inode tells two scans apart.
+    """
     try:
         found = path.stat()
     except OSError:
-        return str(path), -1, 0, 0
-    return str(path), found.st_size, found.st_mtime_ns, found.st_ctime_ns
+        return str(path), -1, 0, 0, 0
+    return str(path), found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino
 
 
 @lru_cache(32)  # for the model or the fixed scan that many rows share

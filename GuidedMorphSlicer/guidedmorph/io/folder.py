@@ -45,6 +45,7 @@ _NAMES = {*ALWAYS_WRITTEN, TRANSFORM, INVERSE_TRANSFORM, DISPLACEMENT, WARPED, P
 _NAMES |= {UNMATCHED, DOUBT, LESIONS, FUSION, CORRECTED}
 _PLAIN_NAME = re.compile(r"\w[\w.-]*")
 _EXPORT = re.compile(r"(gland|targets|cores)\.(csv|seg\.nrrd)|(gland-(ultrasound|mri)|target-\d+(-margin)?)\.stl")
+_PAGE_FOOTER = b"<footer>Page written by GuidedMorph"
 _DRAFT = ".guidedmorph-draft-"
 _READY = ".guidedmorph-ready"
 _LEAVING = "leaving.json"
@@ -94,6 +95,14 @@ def is_export(name: str) -> bool:
 def is_result_name(name: str) -> bool:
     """Whether a result may have a file of this name."""
     return name in _NAMES or name.startswith(LABELS) or is_export(name)
+
+
+def has_page(folder: Path) -> bool:
+    """One that was saved there later is not listed, but is just as much about this result and no other."""
+    try:
+        return _PAGE_FOOTER in (folder / PAGE).read_bytes()
+    except OSError:
+        return False
 
 
 def checksum(path: Path) -> int:
@@ -187,6 +196,7 @@ def _files_to_replace(folder: Path, new_names: Iterable[str]) -> list[str]:
     try:
         report = read_report(folder)
         listed = [name for name in listed_files(report) if (folder / name).is_file()]
+        listed += [PAGE] * (PAGE not in listed and has_page(folder))
     except InputError:
         report, listed = {}, []
     # Labels or a table that were corrected and saved in place are the user's work now.

@@ -16,7 +16,7 @@ _DECISION = re.compile(rb'(?<=<b id="decision">Decision: )\w+')
 def following_decision(place: Path, report: Figures) -> Iterator[None]:
     """Round the storing of a decision. The page shows targets, so it goes before a rejection is stored."""
     page, decision = place / folder.PAGE, report["decision"]
-    is_ours = folder.PAGE in report["files"] and page.is_file()
+    is_ours = folder.has_page(place)
     if is_ours and decision == "rejected" and report["verdict"] != "failed":
         with writing("result folder"):
             page.unlink()
