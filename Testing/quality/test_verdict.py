@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from Testing.geometry.awkward import CENTRE_RAS, about_centre, bent, oblique_grid
 
+import guidedmorph
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.spline import SplineField
 from guidedmorph.geometry.transform import Registration, Transform
@@ -83,3 +84,12 @@ def test_good_landmarks_do_not_raise_a_verdict_and_the_worst_reason_comes_first(
     found = checked(Match(0.05, 0, 0.35, 0.35), **landmarks(0, 0))
     assert found["verdict"] == "failed"
     assert ["share only" in reason for reason in found["reasons"]] == [True, False]
+
+
+def test_a_crop_too_small_to_judge_is_never_good(a_small_pair):
+    scan = a_small_pair.fixed
+    box = tuple(slice(at - 2, at + 2) for at in scan.grid.to_ijk(a_small_pair.fixed_points.ras[0]).astype(int)[::-1])
+    crop = Volume(scan.values[box], scan.grid.block(box))
+    report = guidedmorph.register(crop, crop).report
+    assert report["match"]["scan_voxels"] == 64
+    assert report["verdict"] == "review" and any("by chance" in reason for reason in report["reasons"])

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class GlandFit:
+    """A stored report that lacks one of the later figures is judged with its default."""
+
     fixed_ml: float  # the ultrasound outline's volume
     moving_ml: float  # the whole MRI outline's
     visible_share: float  # of the MRI's gland, which lands in the ultrasound's view

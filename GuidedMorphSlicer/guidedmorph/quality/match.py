@@ -1,5 +1,6 @@
 """How well two scans agree, as the solver saw them."""
 
+import math
 from dataclasses import dataclass
 
 
@@ -12,3 +13,4 @@ class Match:
     doubtful_share: float = 0.0  # of that tissue, where its own neighbourhood correlates poorly
     inverted_contrast: bool = False
     excluded_share: float = 0.0  # of the region's tissue, which exclusions and lesion outlines hide in either scan
+    scan_voxels: float = math.inf  # of the scan that has fewer

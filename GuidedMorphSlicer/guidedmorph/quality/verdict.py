@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from guidedmorph.quality.figures import Figures
+from guidedmorph.quality.gland_fit import GlandFit
 
 VERDICTS = ("good", "review", "failed")
 
@@ -20,6 +21,7 @@ LEAST_CORRELATION_INSIDE = Limits(review=0.6)
 MOST_DOUBTFUL_SHARE = Limits(review=0.25)
 MOST_EXCLUDED_SHARE = Limits(review=0.3)
 LEAST_OVERLAP = Limits(review=0.5, failed=0.15)
+LEAST_SCAN_VOXELS = Limits(review=4000)  # unrelated crops of 500 voxels can pass every other check
 LEAST_JACOBIAN = Limits(review=0.2)
 MOST_JACOBIAN = Limits(review=5.0)
 MOST_INVERSE_ERROR_MM = Limits(review=1.0)
@@ -51,7 +53,7 @@ def judge(figures: Figures) -> tuple[str, list[str]]:
     """The worst verdict that any figure earns, and a sentence for each finding, worst first. `good` has none."""
     findings = [_UNCHECKED]
     if "gland" in figures or "match" in figures:
-        findings = list(_gland(figures["gland"]) if "gland" in figures else _match(figures["match"]))
+        findings = list(_gland(GlandFit(**figures["gland"])) if "gland" in figures else _match(figures["match"]))
     findings += [*_deformation(figures), *_landmarks(figures.get("tre_mm"))]
     findings += [*_lesions(figures.get("lesions", [])), *[_UNREFINED] * ("unrefined" in figures)]
     findings = sorted((found for found in findings if found[0] != "good"), key=lambda found: -VERDICTS.index(found[0]))
@@ -100,12 +102,17 @@ def _match(match: Figures) -> Iterator[Finding]:
         _at_least(overlap, LEAST_OVERLAP),
         f"The scans share only {overlap:.0%} of the smaller one's region; trust the result only where both scans are.",
     )
+    if (voxels := match["scan_voxels"]) is not None:
+        yield (
+            _at_least(voxels, LEAST_SCAN_VOXELS),
+            f"One scan has only {voxels:.0f} voxels, and so few can agree by chance; crop it less tightly.",
+        )
 
 
-def _gland(gland: Figures) -> Iterator[Finding]:
-    fixed_ml, moving_ml, visible = gland["fixed_ml"], gland["moving_ml"], gland["visible_share"]
+def _gland(gland: GlandFit) -> Iterator[Finding]:
+    fixed_ml, moving_ml, visible = gland.fixed_ml, gland.moving_ml, gland.visible_share
     # An outline may stop at the edge of the view, or be continued past it.
-    scanned = gland.get("scanned_share", 1.0)
+    scanned = gland.scanned_share
     expected_ml = min(max(fixed_ml, visible * moving_ml), moving_ml / max(scanned, 1e-6))
     volumes = _at_most(max(fixed_ml, expected_ml) / max(min(fixed_ml, expected_ml), 1e-6), MOST_GLAND_VOLUME_RATIO)
     yield (
@@ -113,10 +120,10 @@ def _gland(gland: Figures) -> Iterator[Finding]:
         f"The gland is {fixed_ml:.0f} ml on the ultrasound and {moving_ml:.0f} ml on the MRI; "
         "check both outlines, and the ultrasound's spacing.",
     )
-    if gland["rigid_misfit_mm"] is None or None in gland["stretch"]:
+    if gland.rigid_misfit_mm is None or None in gland.stretch:
         yield "failed", "The scans show too little of both outlines to compare them; check that each lies on its scan."
         return
-    axis, stretch = max(enumerate(gland["stretch"]), key=lambda item: max(item[1], 1 / max(item[1], 1e-6)))
+    axis, stretch = max(enumerate(gland.stretch), key=lambda item: max(item[1], 1 / max(item[1], 1e-6)))
     if volumes != "failed":
         yield (
             _at_most(max(stretch, 1 / max(stretch, 1e-6)), MOST_GLAND_STRETCH),
@@ -124,17 +131,17 @@ def _gland(gland: Figures) -> Iterator[Finding]:
             "on the MRI; check the ultrasound's spacing and orientation, and the outlines' ends.",
         )
         yield (
-            _at_most(gland["rigid_misfit_mm"], MOST_GLAND_MISFIT_MM),
-            f"The outlines differ in shape by {gland['rigid_misfit_mm']:.1f} mm, which is more than a probe explains; "
+            _at_most(gland.rigid_misfit_mm, MOST_GLAND_MISFIT_MM),
+            f"The outlines differ in shape by {gland.rigid_misfit_mm:.1f} mm, which is more than a probe explains; "
             "check them, the patient and the ultrasound's orientation.",
         )
-    if gland["is_reoriented"]:
+    if gland.is_reoriented:
         yield (
             "review",
             "The outlines fit far better with the ultrasound turned or flipped, so its orientation is probably wrong; "
             "correct it and register again, since outlines cannot tell left from right.",
         )
-    elif gland.get("is_ambiguous"):
+    elif gland.is_ambiguous:
         yield (
             "review",
             "The outlines fit as well with the ultrasound turned or flipped, so they cannot confirm its orientation; "
@@ -142,8 +149,8 @@ def _gland(gland: Figures) -> Iterator[Finding]:
         )
     else:
         yield (
-            _at_most(gland["turn_degrees"], MOST_GLAND_TURN_DEGREES),
-            f"The gland had to turn by {gland['turn_degrees']:.0f} degrees; check the ultrasound's orientation.",
+            _at_most(gland.turn_degrees, MOST_GLAND_TURN_DEGREES),
+            f"The gland had to turn by {gland.turn_degrees:.0f} degrees; check the ultrasound's orientation.",
         )
     yield (
         _at_least(visible, LEAST_GLAND_VISIBLE),
@@ -153,10 +160,9 @@ def _gland(gland: Figures) -> Iterator[Finding]:
         _at_least(scanned, LEAST_GLAND_VISIBLE),
         f"The MRI shows only {scanned:.0%} of the gland; trust the result only inside its slab.",
     )
-    departure_mm = gland.get("departure_mm", 0.0)
     yield (
-        _at_most(departure_mm, MOST_GLAND_DEPARTURE_MM),
-        f"The result is {departure_mm:.1f} mm from where the outlines put the gland; run every stage, and refine.",
+        _at_most(gland.departure_mm, MOST_GLAND_DEPARTURE_MM),
+        f"The result is {gland.departure_mm:.1f} mm from where the outlines put the gland; run every stage, and refine.",
     )
 
 

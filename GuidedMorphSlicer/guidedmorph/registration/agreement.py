@@ -87,7 +87,9 @@ class Judge:
         tissue = self._interior * term.weight * compared
         doubtful_share = float((doubt * tissue).sum() / tissue.sum().clamp(min=1e-9))
         before = term.through(np.eye(4)).correlation
-        match = Match(overlap, before, after, inside, doubtful_share, bool(inverted), self._excluded_share(affine_ras))
+        voxels = min(scan.grid.size.prod() for scan in (self._comparison.fixed, self._comparison.moving))
+        excluded = self._excluded_share(affine_ras)
+        match = Match(overlap, before, after, inside, doubtful_share, bool(inverted), excluded, voxels)
         if field is None:
             return Agreement(match, None, None)
         changed = None
