@@ -120,3 +120,31 @@ def test_what_belongs_to_one_prior_is_refused_for_several():
         guidedmorph.register_study(now, [])
     with pytest.raises(TypeError, match="presett"):
         guidedmorph.register_study(now, priors, presett="general")
+
+
+def test_series_that_did_not_enhance_are_not_said_to(the_fits_are):
+    (scan,) = noise(1, "float32")
+    phases = [Volume(scan.values * gain, scan.grid) for gain in (1, 1.002)]
+    the_fits_are(STILL, STILL, STILL)
+    drive = guidedmorph.register_study(phases, [phases]).priors[0].report["drive"]
+    assert (drive["current"], drive["prior"]) == (0, 0) and drive["why"].startswith("No corresponding phases enhance")
+
+
+@pytest.mark.parametrize("reference", [None, 0])
+def test_a_wrong_previous_result_is_refused_before_any_phase_is_fitted(the_fits_are, reference, tmp_path):
+    scan, other = noise(2, "float32")
+    phases = [Volume(scan.values * gain, scan.grid) for gain in (1, 2)]
+    points = [guidedmorph.Points.from_ras(scan.grid.centre_ras)] * 2
+    the_fits_are(STILL)
+    for previous, cause in ((tmp_path, "holds no report"), (guidedmorph.register(phases[1], other), "another moving")):
+        steps = set()
+        with pytest.raises(guidedmorph.InputError, match=cause):
+            guidedmorph.register_study(
+                phases,
+                [phases],
+                reference=reference,
+                previous=previous,
+                drive_points=points,
+                on_progress=lambda step, _, steps=steps: steps.add(step),
+            )
+        assert steps == {"read"}

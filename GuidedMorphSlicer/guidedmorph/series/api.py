@@ -9,12 +9,12 @@ from typing import Any
 
 from guidedmorph.api import register
 from guidedmorph.errors import InputError
-from guidedmorph.inputs import LabelSource
+from guidedmorph.inputs import LabelSource, listed
 from guidedmorph.io.files import FilePath
 from guidedmorph.progress import Parts, Progress, Steps
 from guidedmorph.series import storage
 from guidedmorph.series.jobs import SeriesJob, StudyJob
-from guidedmorph.series.reading import as_list, paths_in, phase_number, read_visit
+from guidedmorph.series.reading import paths_in, phase_number, read_visit
 from guidedmorph.series.types import PhaseSource, Series, Study, Visit
 from guidedmorph.settings import Settings
 
@@ -70,7 +70,7 @@ def register_study(
     that drives the first prior's fit. Other keywords are those of `register`, for the fit between visits.
     """
     signature(register).bind_partial(**options)  # a misspelt keyword is a TypeError, as anywhere else
-    visits = as_list(priors)
+    visits = listed(priors)
     with Steps(on_progress)("read"):
         if len(visits) > 1 and (name := of_one_moving_scan(options)):
             raise InputError(

@@ -14,6 +14,7 @@ from guidedmorph.series.reading import Scans
 
 _COARSE_MM = 4.0
 _ENHANCED_SHARE = 0.5
+_LEAST_RISE = 0.01  # of the whole signal; contrast gave 0.25 to 0.4 in three patients
 
 
 def partners(current: Scans, prior: Scans) -> dict[int, int]:
@@ -33,13 +34,14 @@ def since_baseline_s(scans: Scans) -> Array:
 
 
 def enhanced_phases(scans: Scans) -> list[int]:
-    """In order, the phases that have at least half of the series' greatest mean enhancement."""
+    """In order, the phases that have at least half of the series' greatest mean enhancement, if it has any."""
     if len(scans.phases) == 1:
-        return [0]
+        return []
     seen = _seen_through(scans.phases, unmoved(scans.phases[scans.baseline].grid))
     gains = (seen - seen[scans.baseline]).sum(1)
-    later = scans.order[1:]
-    return [phase for phase in later if gains[phase] >= _ENHANCED_SHARE * gains.max()] or later
+    if gains.max() <= _LEAST_RISE * np.abs(seen[scans.baseline]).sum():
+        return []
+    return [phase for phase in scans.order[1:] if gains[phase] >= _ENHANCED_SHARE * gains.max()]
 
 
 def most_alike(scan: Volume, phases: list[Volume], to_phases: Transform) -> int:

@@ -11,6 +11,7 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.io import folder
 from guidedmorph.io.files import FilePath
+from guidedmorph.io.previous import read_previous
 from guidedmorph.job import Job, read_job
 from guidedmorph.series import storage
 from guidedmorph.series.reading import Scans, phase_number
@@ -85,8 +86,10 @@ class StudyJob:
             raise InputError("The study has no prior visit; give at least one.")
         if self.reference is not None:
             phase_number(self.reference, self.current, "reference phase")
-        # An earlier result is checked against the driving phases, which are not yet chosen.
-        later = dict.fromkeys(("previous", "drive_points")) if self.options.get("previous") else {}
+        later = {}
+        if (previous := self.options.get("previous")) is not None:
+            read_previous(previous)  # `check_previous` does the rest, once the driving phases are chosen
+            later = dict.fromkeys(("previous", "drive_points"))
         for index, prior in enumerate(self.priors):
             job = self.pair_job(index, self.current.phases[0], prior.phases[0], **later)
             if job.biopsy:
@@ -97,6 +100,18 @@ class StudyJob:
             needed_bytes = sum(2 * _stored_bytes(scans, common) for scans in (self.current, *self.priors))
             names = storage.study_files(self.current, self.priors)
             folder.check_output_folder(self.out, names, input_paths, needed_bytes)
+
+    def check_previous(self, reference: int, current: int, prior: int) -> None:
+        """Refuse an earlier result that is not of these driving phases, before any phase is corrected."""
+        if (previous := self.options.get("previous")) is None:
+            return
+        fixed, moving = self.current.phases[reference], self.priors[0].phases[prior]
+        if current != reference:  # the fixed scan's grid is known, but its values are yet to be made
+            earlier = read_previous(previous)
+            known = {side: checksum for side, checksum in earlier.scan_checksums.items() if side != "fixed"}
+            replace(earlier, scan_checksums=known).check_scans(fixed, moving)
+        else:
+            self.pair_job(0, fixed, moving)
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:

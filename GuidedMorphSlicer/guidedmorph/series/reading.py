@@ -6,7 +6,6 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
@@ -48,7 +47,7 @@ def read_visit(source: Visit | PhaseSource, what: str) -> Scans:
     grid = phases[0].grid
     others = tuple(
         inputs.as_scan(other, f"other series {number} of the {what}")
-        for number, other in enumerate(as_list(visit.others), 1)
+        for number, other in enumerate(inputs.listed(visit.others), 1)
     )
     named = [(f"phase {n}", scan) for n, scan in enumerate(phases)]
     for name, scan in named + [(f"other series {n}", scan) for n, scan in enumerate(others, 1)]:
@@ -74,11 +73,6 @@ def phase_number(value: object, scans: Scans, what: str) -> int:
     return int(value)
 
 
-def as_list(sources: Any) -> Sequence[Any]:
-    """One item may be given without a list round it."""
-    return sources if isinstance(sources, list | tuple) else () if sources is None else (sources,)
-
-
 def paths_in(given: object) -> Iterator[FilePath]:
     """Every path among the arguments, so that no output takes the place of one."""
     if isinstance(given, str | os.PathLike):
@@ -91,7 +85,7 @@ def paths_in(given: object) -> Iterator[FilePath]:
 
 
 def _read_phases(source: PhaseSource, what: str) -> tuple[list[Volume], tuple[float, ...] | None]:
-    sources, times_s = as_list(source), None
+    sources, times_s = inputs.listed(source), None
     if not sources:
         raise InputError(f"The {what} is an empty list; give a scan, a 4D file or a list of phases.")
     if len(sources) == 1 and is_series(sources[0], by_default=True):

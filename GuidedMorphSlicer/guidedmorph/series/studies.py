@@ -39,6 +39,7 @@ def run_study(job: StudyJob, on_progress: Progress | None) -> Study:
     enhanced = choosing.enhanced_phases(job.current)
     choices = [_choose(job, index, enhanced, parts) for index in range(len(job.priors))]
     reference = choices[0].current if job.reference is None else int(job.reference)
+    job.check_previous(reference, choices[0].current, choices[0].prior)
     aligned, registrations, reports = corrected(job.series_job(job.current, reference), parts)
     current = assembled(job.current, reference, aligned, registrations, reports)
     priors = tuple(_follow(job, index, choice, aligned, parts) for index, choice in enumerate(choices))
@@ -57,7 +58,7 @@ def _choose(job: StudyJob, index: int, enhanced: list[int], parts: Parts) -> _Ch
         single, series, trial = (
             (current, prior, enhanced_before) if len(current.phases) == 1 else (prior, current, enhanced)
         )
-        phase = _most_alike(job, single, series, trial[0], parts.next())
+        phase = _most_alike(job, single, series, (trial or series.order[1:])[0], parts.next())
         now, before = (0, phase) if single is current else (phase, 0)
         return _Choice(now, before, "That phase is the one most like the other visit's only scan.", {now: before})
     partners = choosing.partners(current, prior)
