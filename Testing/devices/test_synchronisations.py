@@ -11,7 +11,6 @@ from guidedmorph.registration.affine import AffineFit
 from guidedmorph.registration.protection import Protection
 from guidedmorph.registration.similarity import ImageTerm
 
-_FROM_THE_GPU = ("read", "download", "shape")
 _LOOPS = {
     "conjugate gradients": (deformable, "_conjugate_gradients"),
     "field step": (deformable.FieldFit, "stepped"),
@@ -46,22 +45,11 @@ def waits(a_small_pair):
     return calls
 
 
-@pytest.mark.parametrize("loop", ["conjugate gradients", "linearisation"])
-def test_the_inner_loops_never_wait(waits, loop):
-    assert not any(waits[loop])
+@pytest.mark.parametrize("loop", ["conjugate gradients", "linearisation", "field step", "protection"])
+def test_the_deformable_loops_never_wait(waits, loop):
+    assert not any(call[kind] for call in waits[loop] for kind in SYNCHRONISATIONS)
 
 
-def test_a_step_of_the_field_reads_nothing_back_and_uploads_two_matrices_for_each_term(waits):
-    for call in waits["field step"]:
-        assert not any(call[kind] for kind in _FROM_THE_GPU)
-        assert call["upload"] <= 2 * call["steps"]
-
-
-def test_protecting_lesions_reads_nothing_back(waits):
-    assert not any(call[kind] for call in waits["protection"] for kind in _FROM_THE_GPU)
-
-
-def test_a_step_of_the_affine_fit_reads_its_sums_and_uploads_one_matrix(waits):
+def test_a_step_of_the_affine_fit_waits_once_for_its_sums(waits):
     for call in waits["affine fit"]:
-        assert sum(call[kind] for kind in _FROM_THE_GPU) <= 4 * call["steps"]
-        assert call["upload"] <= call["steps"]
+        assert sum(call[kind] for kind in SYNCHRONISATIONS) == call["steps"]

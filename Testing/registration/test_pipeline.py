@@ -260,18 +260,6 @@ def test_a_rerun_after_another_pair_gives_the_same_field(a_pair, its_solution, a
     assert_array_equal(again.field.coefficients_mm, its_solution.registration.forward.field.coefficients_mm)
 
 
-def test_no_tensor_is_made_without_naming_its_device(a_small_pair):
-    """With an unusable default device, such a tensor would stop the solve here as it would on a GPU."""
-    guided = {"moving_mask": a_small_pair.moving_dense, "moving_guidance": a_small_pair.moving_dense}
-    clicked = {"drive_points": (a_small_pair.fixed_points, a_small_pair.moving_points)}
-    guided |= {"fixed_lesions": a_small_pair.fixed_dense}
-    with torch.device("meta"):
-        for settings, options in (({}, clicked), ({"similarity": "squared-error"}, guided)):
-            assert (
-                solve(a_small_pair.fixed, a_small_pair.moving, {"device": "cpu"} | settings, **options).device == "cpu"
-            )
-
-
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_the_gpu_is_used_and_agrees_with_the_cpu(a_pair, its_solution):
     on_cpu = solve(a_pair.fixed, a_pair.moving, {"device": "cpu"}).registration

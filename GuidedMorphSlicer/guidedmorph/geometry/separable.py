@@ -20,8 +20,8 @@ _SMALL_VOXELS = 2**18  # below this, and on a GPU, one product is quicker than s
 
 
 def tensor(values: ArrayLike, device: torch.device) -> Tensor:
-    """A float32 copy, so that nothing done to it reaches the caller's array."""
-    return torch.from_numpy(np.array(values, dtype=np.float32, order="C")).to(device)
+    """A float32 copy, so that nothing done to it reaches the caller's array. A GPU is not waited for."""
+    return torch.from_numpy(np.array(values, dtype=np.float32, order="C")).to(device, non_blocking=True)
 
 
 def through_matrix(matrix: Array, points: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 from guidedmorph.geometry.sampling import ras_to_sampler
 from guidedmorph.geometry.separable import Separable, tensor
 from guidedmorph.geometry.space import Array
-from guidedmorph.registration.similarity import ImageTerm
+from guidedmorph.registration.similarity import ImageTerm, Linearised
 
 _OUTLIER = 1.0
 _SETTLED_VOXELS = 0.02
@@ -51,10 +51,9 @@ class AffineFit:
         matrix_ras = start_ras
         for _ in range(iterations):
             sums = self._term.linearised(self._places(matrix_ras), self._bases, self._moments, _OUTLIER)
-            pull, stiffness, weight = (
-                part.cpu().numpy().astype(float) for part in (sums.pull, sums.stiffness, sums.weight)
-            )
-            if weight[0, 0, 0] < 1e-3:
+            sums = Linearised(sums.stacked.cpu().double())
+            pull, stiffness = sums.pull.numpy(), sums.stiffness.numpy()
+            if sums.weight[0, 0, 0] < 1e-3:
                 break
             k, j, i = np.moveaxis(_POWERS[:, None] + _POWERS, -1, 0)
             normal = stiffness[:, :, k, j, i].transpose(0, 2, 1, 3).reshape(12, 12)

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 
 from guidedmorph.geometry.blur import Blur
-from guidedmorph.geometry.sampling import sample
+from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.sampling import sample_roughly
+from guidedmorph.geometry.separable import cubic
 from guidedmorph.geometry.space import Array
 from guidedmorph.registration.comparison import Comparison
-from guidedmorph.registration.field import Field, cofactors, jacobians
+from guidedmorph.registration.field import Field, cofactors, derivatives, with_identity
 from guidedmorph.registration.penalties import Lattice
 from guidedmorph.registration.region import ramp
 from guidedmorph.registration.scan import Image
@@ -32,7 +34,8 @@ class Protection:
         self._affine_ras = affine_ras
         self._excluded = comparison.fixed.excluded, comparison.moving.excluded
         self._masses: tuple[Image | None, Image | None] = (None, None)
-        self._held: Image | None = None
+        none = Field.zero(comparison.fixed.grid, comparison.device)
+        self._held = Image(none.shift_mm[0], none.knots)
         self._both_masses: ImageTerm | None = None
         if watches_masses:
             voxel_mm, weight = comparison.voxel_mm(_MASS_VOXEL_MM), comparison.automatic.weight
@@ -46,20 +49,28 @@ class Protection:
                 coarse = Image(ours.on_parallel(grid), grid)
                 self._both_masses = ImageTerm(coarse, theirs, torch.ones_like(coarse.values))
 
-    def held(self, field: Field, lattice: Lattice) -> Tensor:
-        """From 0 to 1 at each knot. What was held before stays held."""
-        held = self._at_knots(field, *self._excluded)
-        if self._held:
-            same = self._held.grid is field.knots
-            held = torch.maximum(held, self._held.values if same else self._held.on_parallel(field.knots))
+    def begin_level(self, knots: Grid, lattice: Lattice) -> None:
+        """What was held before stays held."""
+        self._lattice, device = lattice, self._held.values.device
+        held, excluded = self._held.on_parallel(knots), self._excluded[0]
+        self._held = Image(torch.maximum(held, excluded.on_parallel(knots)) if excluded else held, knots)
+        self._fixed_masses = self._masses[0].on_parallel(knots) if self._masses[0] else torch.zeros_like(held)
+        if self._both_masses:
+            grid = self._both_masses.fixed.grid
+            self._bases = cubic(knots, grid, device)
+            self._round_knots = Blur(grid, knots, _MASS_REACH_MM * lattice.stiffness.scale, device)
+
+    def held(self, field: Field) -> Tensor:
+        """From 0 to 1 at each knot."""
+        held = self._with_moving(self._held.values, self._excluded[1], field)
         if any(self._masses):
-            bright = self._at_knots(field, *self._masses)
-            log_volume = cofactors(jacobians(field))[1].clamp(min=0.2).log()
+            lattice, bright = self._lattice, self._with_moving(self._fixed_masses, self._masses[1], field)
+            log_volume = cofactors(with_identity(derivatives(field.shift_mm, lattice.slopes)))[1].clamp(min=0.2).log()
             around = lattice.near(log_volume * (1 - bright)) / (lattice.near(1 - bright) + 0.01)
             core = lattice.next_door(bright**2)
             departure = (lattice.next_door(log_volume * bright**2) - around * core) / (core + 0.05)
             suspicion = ramp(departure.abs(), *_SUSPECT_LOG_VOLUME)
-            if (unmet := self._unmet_log_volume(field, lattice)) is not None:
+            if (unmet := self._unmet_log_volume(field)) is not None:
                 begun = ramp(departure * unmet.sign(), *_BEGUN_LOG_VOLUME)
                 suspicion = torch.maximum(suspicion, begun * ramp((departure + unmet).abs(), *_CHANGED_LOG_VOLUME))
             suspect = lattice.next_door(suspicion * bright)
@@ -68,20 +79,18 @@ class Protection:
         self._held = Image(held, field.knots)
         return held
 
-    def _unmet_log_volume(self, field: Field, lattice: Lattice) -> Tensor | None:
+    def _unmet_log_volume(self, field: Field) -> Tensor | None:
         """How much more the field would have to swell each mass, for it to match the moving scan's."""
         if not (term := self._both_masses):
             return None
-        warped = term.through(self._affine_ras, field)
-        near = Blur(term.fixed.grid, field.knots, _MASS_REACH_MM * lattice.stiffness.scale, term.weight.device)
-        ours, theirs = (near(values * warped.weight) + 1e-3 for values in (term.fixed.values, warped.values))
+        warped = term.at(field.places(self._affine_ras, term.moving.grid), self._bases)
+        ours, theirs = (self._round_knots(x * warped.weight) + 1e-3 for x in (term.fixed.values, warped.values))
         return (theirs / ours).log()
 
-    def _at_knots(self, field: Field, fixed: Image | None, moving: Image | None) -> Tensor:
-        found = fixed.on_parallel(field.knots) if fixed else torch.zeros_like(field.shift_mm[0])
-        if moving:
-            found = torch.maximum(found, sample(moving.values[None], field.places(self._affine_ras, moving.grid))[0])
-        return found
+    def _with_moving(self, at_knots: Tensor, moving: Image | None, field: Field) -> Tensor:
+        if not moving:
+            return at_knots
+        return torch.maximum(at_knots, sample_roughly(moving.values, field.places(self._affine_ras, moving.grid)))
 
 
 def _bright_masses(image: Image, weight: Tensor) -> Image | None:

@@ -24,10 +24,26 @@ _SYMMETRIC = (3, 4, 5, 4, 6, 7, 5, 7, 8)
 class Linearised:
     """Weighted sums over the voxels, for a shift along the fixed grid's axes (k, j, i) in millimetres."""
 
-    pull: Tensor  # (3, ...): residual x gradient
-    stiffness: Tensor  # (3, 3, ...): gradient x gradient
-    misfit: Tensor  # residual squared
-    weight: Tensor
+    stacked: Tensor  # (11, ...), in the order below
+
+    @property
+    def pull(self) -> Tensor:
+        """(3, ...): residual x gradient."""
+        return self.stacked[:3]
+
+    @property
+    def stiffness(self) -> Tensor:
+        """(3, 3, ...): gradient x gradient."""
+        return torch.stack([self.stacked[n] for n in _SYMMETRIC]).unflatten(0, (3, 3))
+
+    @property
+    def misfit(self) -> Tensor:
+        """The residual squared."""
+        return self.stacked[9]
+
+    @property
+    def weight(self) -> Tensor:
+        return self.stacked[10]
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +122,7 @@ class ImageTerm:
             for (a, b), product in zip(factors, products, strict=True):
                 torch.mul(a, b, out=product)
             columns.append(gather.j(gather.i(products)))
-        total = gather.k(torch.cat(columns, dim=-1)).movedim(-1, 0).contiguous()
-        return Linearised(total[:3], torch.stack([total[n] for n in _SYMMETRIC]).unflatten(0, (3, 3)), *total[9:])
+        return Linearised(gather.k(torch.cat(columns, dim=-1)).movedim(-1, 0).contiguous())
 
     def _slabs(self, places: Tensor, bases: Matrices) -> Iterator[tuple[slice, Tensor, Tensor]]:
         """The warped image and its weights, a slab at a time."""
