@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import json
-import os
 import random
 import subprocess
 import tempfile
@@ -13,10 +12,15 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import psutil
 from dask.system import CPU_COUNT
 from Testing.benchmarks import cases
 from Testing.cohort import batches
+from Testing.dicom_in.phantoms import write_series
+
+from guidedmorph.geometry.volume import Volume
+from guidedmorph.phantom import scan_grid
 
 
 def throughput(options, home):
@@ -75,16 +79,22 @@ def memory(options, home):
 
 
 def dry_run(options, home):
-    """Every row has its own two names, so that no header is remembered."""
-    source, folders = phantom("small", home), [home / str(n) for n in range(options.rows or 10_000)]
-    for folder in folders:
-        folder.mkdir()
-        for scan in cases.Case("", source).scans:
-            os.link(scan, folder / scan.name)
-    manifest, began = manifest_of(folders, home), time.perf_counter()
-    printed = batches.start(manifest, home / "out", "--dry-run").communicate()[0]  # the disk may well be too small
-    assert f"{len(folders)} to run" in printed, printed
-    print(f"Dry run of {len(folders)} rows: {time.perf_counter() - began:.1f} s")
+    """Every row has its own names, so that no header is remembered. A DICOM row has 2 x 128 files."""
+    scans = cases.Case("", phantom("small", home)).scans
+    series = [home / side for side in ("fixed", "moving")]
+    for folder in series:
+        write_series(folder, Volume(np.ones((128, 64, 64), np.int16), scan_grid((64, 64, 128), (1, 1, 1), (0, 0, 0))))
+    for kind, sources, count in (("NRRD", scans, 10_000), ("DICOM", series, 1000)):
+        rows = []
+        for number in range(options.rows or count):
+            (folder := home / kind / str(number)).mkdir(parents=True)
+            for source in sources:
+                (folder / source.name).symlink_to(source)
+            rows.append({"fixed": folder / sources[0].name, "moving": folder / sources[1].name})
+        manifest, began = batches.write_manifest(home / "pairs.csv", rows), time.perf_counter()
+        printed = batches.start(manifest, home / "out", "--dry-run").communicate()[0]  # the disk may well be too small
+        assert f"{len(rows)} to run" in printed, printed
+        print(f"Dry run of {len(rows)} {kind} rows: {time.perf_counter() - began:.1f} s on {CPU_COUNT} cores")
 
 
 def kills(options, home):
