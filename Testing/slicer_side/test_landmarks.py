@@ -305,6 +305,16 @@ def test_the_csv_names_its_space_and_keeps_names_as_text(case, tmp_path):
     assert (rows[2]["before_mm"], rows[2]["after_mm"], rows[2]["note"]) == ("", "", "Outside the prior scan")
 
 
+def test_the_csv_leaves_out_a_list_name_that_slicer_gave_to_the_points(case, tmp_path):
+    check = case.check()
+    check.fixed_points.SetName("Doe^Jane (2024)")
+    for points in (check.fixed_points, check.moving_points):
+        points.AddControlPoint((0, 0, 0))
+    assert any("Doe" in row.fixed_name for row in check.rows)
+    check.export_csv(tmp_path / "errors.csv")
+    assert "Doe" not in (tmp_path / "errors.csv").read_text("utf-8-sig")
+
+
 def test_an_export_that_fails_leaves_the_earlier_file(case, tmp_path, monkeypatch):
     def full_disk(name):
         raise OSError(28, "No space left on device")

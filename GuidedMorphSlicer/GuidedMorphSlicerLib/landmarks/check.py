@@ -114,7 +114,7 @@ class LandmarkCheck:
     def export_csv(self, path: FilePath) -> None:
         if not self.rows:
             raise InputError(_("There are no landmark pairs to export; place or pair some first."))
-        output.write_csv(path, self.rows, self._by_name)
+        output.write_csv(path, self.rows, self._by_name, [node.GetName() for node in self._lists()])
 
     def close(self) -> None:
         """Stop following the points. The nodes stay in the scene."""

@@ -1,6 +1,7 @@
 """Landmark rows as a table node, a plot and a CSV file."""
 
 import csv
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -61,14 +62,19 @@ def fill_table(node: Node, rows: Sequence[Row]) -> None:
     tables.fill(node, tables.as_text(_COLUMNS, cells))
 
 
-def write_csv(path: FilePath, rows: Sequence[Row], by_name: bool) -> None:
+def write_csv(path: FilePath, rows: Sequence[Row], by_name: bool, list_names: Sequence[str]) -> None:
     # Without the byte order mark, Excel misreads accented names.
     with replacing(Path(path)) as scratch, scratch.open("w", encoding="utf-8-sig", newline="") as file:
         writer = csv.writer(file)
         writer.writerow(_CSV_COLUMNS)
         for row in rows:
-            cells = _cells(row, as_spreadsheet_text(row.fixed_name), as_spreadsheet_text(row.moving_name), digits=4)
+            cells = _cells(row, *map(_shareable, (row.fixed_name, row.moving_name), list_names), digits=4)
             writer.writerow([*cells, *_axes(4, row.fixed_ras, row.moving_ras), "RAS", "name" if by_name else "order"])
+
+
+def _shareable(point_name: str, list_name: str) -> str:
+    """Slicer names a new point after its list, which may be named after a patient."""
+    return as_spreadsheet_text(re.sub(rf"^{re.escape(list_name)}-(?=\d+$)", "", point_name))
 
 
 def _cells(row: Row, *names: str, digits: int) -> list[str]:
