@@ -165,6 +165,10 @@ def pairs(bench):
         lambda: guidedmorph.register(*volumes, previous=results[0], drive_points=points),
     )
 
+    panel.choose(fixedPointsSelector=None, movingPointsSelector=None)
+    for points in lists:  # or each new result would take their check over
+        bench.scene.RemoveNode(points)
+
     dense = resized(pair.moving_dense, size, noise=0)
     labels = Volume((dense.values > 0) * (1 + np.arange(size[0]) * 5 // size[0]).astype(np.uint8), grid)
     masks = [inside for value in range(1, 6) if (inside := labels.values == value).any()]

@@ -65,7 +65,11 @@ def for_series_dicom(series: Series, sources: Mapping[str, Sequence[str]], later
         if not (prior.fit and prior.report):
             raise InputError(_("A prior's transform or report has been deleted; register again."))
         priors.append(_with_labels(prior.fit, later) | {"series": _of_series(prior, prior.report["series"], later)})
-    request = {"study": report, "series": _of_series(series, report["current"], later), "priors": priors}
+    request: dict[str, Any] = {
+        "study": report,
+        "series": _of_series(series, report["current"], later),
+        "priors": priors,
+    }
     for side, visits_of_side in (("fixed", [series]), ("moving", series.priors)):
         request[side] = sources[side] or [phase for visit in visits_of_side for phase in _originals(visit)]
     return request

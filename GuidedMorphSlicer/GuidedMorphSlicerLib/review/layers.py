@@ -28,6 +28,8 @@ _SMALLER_LARGER: Colours = [(0, 0.6, 0.9), (0, 0.15, 0.65), (0, 0, 0), (0.6, 0, 
 _SURE_DOUBTFUL: Colours = [(0, 0, 0), (0.25, 0, 0.45), (0.7, 0.1, 0.6)]
 _VOLUME_CHANGE_PERCENT = 60
 _GRID_MM = 15.0
+_OF_SCANS = ("checkerboard", "fusion", "subtraction")  # in the other modes we draw only hatching and smooth maps
+_SCAN_PIXELS, _MAP_PIXELS = 512, 256  # at most, along each side of a plane
 
 
 class Layers:
@@ -103,7 +105,8 @@ class Layers:
 
     def draw(self, mode: str, fixed_to_moving: VtkTransform, slice_to_ras: Array) -> None:
         """Compute what the mode needs in this plane. NaN is transparent, and leaves the fixed scan in view."""
-        scans, plane = self._scans, planes.plane_across(self._scans.fixed.grid, slice_to_ras)
+        scans, most_pixels = self._scans, _SCAN_PIXELS if mode in _OF_SCANS else _MAP_PIXELS
+        plane = planes.plane_across(scans.fixed.grid, slice_to_ras, most_pixels)
         fixed = scans.fixed.sampled(plane)
         moving = scans.gain * scans.moving.sampled(plane, fixed_to_moving) + scans.offset
         moving[np.isnan(fixed)] = np.nan

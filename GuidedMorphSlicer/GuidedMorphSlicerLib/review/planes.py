@@ -9,17 +9,16 @@ from GuidedMorphSlicerLib.vtk_bridge import VtkTransform
 
 TILE_MM = 25.0
 HATCHED, FOLDED = 1, 2  # label values
-_MOST_PIXELS = 512  # along each side
 _JACOBIAN_STEP_MM = 2.0
 _DIFFERENCE_MM = 0.05
 _HATCH_MM = 10.0
 
 
-def plane_across(scan: Grid, slice_to_ras: Array) -> Grid:
+def plane_across(scan: Grid, slice_to_ras: Array, most_pixels: int) -> Grid:
     """One slice that covers the scan. Where the plane is one of the scan's own, its pixels are the scan's voxels."""
     axes = slice_to_ras[:3, :3] / np.linalg.norm(slice_to_ras[:3, :3], axis=0)
     steps_mm = 1 / np.linalg.norm(scan.ras_to_ijk[:3, :3] @ axes, axis=0)
-    steps_mm[:2] = np.maximum(steps_mm, np.ptp(scan.corners_ras @ axes, axis=0) / _MOST_PIXELS)[:2]
+    steps_mm[:2] = np.maximum(steps_mm, np.ptp(scan.corners_ras @ axes, axis=0) / most_pixels)[:2]
     lattice = np.eye(4)
     lattice[:3, :3], lattice[:3, 3] = axes * steps_mm, onto_plane(scan.to_ras((0, 0, 0)), slice_to_ras)
     corners = Grid((), lattice).to_ijk(scan.corners_ras)[:, :2]

@@ -15,6 +15,7 @@ class Engine(Section):
 
     def connect(self) -> None:
         self._is_missing: bool | None = None  # not known until the panel is on the screen
+        self._found: set[str | None] = set()  # extras, which would take longer to look for again than some jobs do
         self._watch = self.view.timer(_WATCH_MS, lambda: self.session.attempt(self, self._look))
         self._watch.run(True)
         self.on("installButton", lambda: self._install(install.plan(repair=self._is_broken)))
@@ -22,7 +23,10 @@ class Engine(Section):
 
     def when_installed(self, section: Section, then: Callable[[], None], extra: str | None = None) -> None:
         """Go on at once; or ask, install what is missing, and then go on. `then` is an action of `section`."""
-        self._install(install.plan(extra), lambda: self.session.attempt(section, then))
+        plan = None if self.logic.worker.ready and extra in self._found else install.plan(extra)
+        if plan is None:
+            self._found.add(extra)
+        self._install(plan, lambda: self.session.attempt(section, then))
 
     def refresh(self) -> None:
         worker, trouble, details = self.logic.worker, "", ""

@@ -273,7 +273,4 @@ class Mammograms(Section):
         def run() -> None:
             self.session.run(Task(self, start(), lambda: (_("Reading the two views"), None), answered, _PATIENCE_S))
 
-        if self._open and self.logic.worker.ready:  # looking for packages would take longer than the answer
-            run()
-        else:
-            self.session.section(Engine).when_installed(self, run, EXTRA)
+        self.session.section(Engine).when_installed(self, run, EXTRA)
