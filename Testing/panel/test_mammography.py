@@ -12,6 +12,7 @@ import scenes
 import slicer
 from desktop import Desktop, file_under
 from test_lesions_and_correcting import cells
+from Testing.manual.pages import console_examples
 
 import guidedmorph
 from guidedmorph.errors import InputError
@@ -348,6 +349,5 @@ def test_a_stored_scene_opens_whole(tmp_path):
 
 def test_the_example_in_the_manual_runs(slicer_app, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "GuidedMorphSlicer", slicer_app.module)
-    page = (Path(__file__).parents[2] / "docs" / "mammography-panel.md").read_text("utf-8")
-    exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
+    exec(console_examples("Mammograms"), {})
     assert "Left breast, upper outer quadrant" in capsys.readouterr().out

@@ -13,6 +13,7 @@ import scenes
 import slicer
 from desktop import Desktop
 from PySide6 import QtCore
+from Testing.manual.pages import console_examples
 
 import guidedmorph
 from guidedmorph.geometry.space import apply_matrix
@@ -345,10 +346,8 @@ def test_the_self_test_passes_keeps_the_scene_and_can_fail(slicer_app, scans, ca
 
 def test_the_examples_in_the_manual_run_and_the_panel_follows(panel, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    page = (Path(__file__).parents[2] / "docs" / "panel.md").read_text(encoding="utf-8")
     names = {"slicer": slicer}
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(example, names)
+    exec(console_examples("Drive the panel"), names)
     panel.settle()
     assert panel["resultSelector"].currentNode() is names["transform"] and panel.text("verdictText")
     assert panel["smoothnessValue"].value() == 2 and panel["modeChoice"].currentText() == "Colour fusion"

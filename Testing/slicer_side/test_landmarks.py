@@ -12,6 +12,7 @@ import pytest
 import scenes
 import slicer
 import vtk
+from Testing.manual.pages import console_examples
 
 from guidedmorph.errors import InputError
 from GuidedMorphSlicer import GuidedMorphSlicerLogic
@@ -369,9 +370,7 @@ def test_the_documented_examples_run(case, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(slicer, "mrmlScene", case.scene, raising=False)
     monkeypatch.chdir(tmp_path)
     names = {"slicer": slicer, "logic": case.logic, "transform": case.transform}
-    page = (Path(__file__).parents[2] / "docs" / "landmarks.md").read_text(encoding="utf-8")
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(example, names)
+    exec(console_examples("Landmarks and corrections"), names)
     assert "3.0 mm after" in capsys.readouterr().out and (tmp_path / "landmark-errors.csv").exists()
 
 

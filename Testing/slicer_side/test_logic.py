@@ -15,6 +15,7 @@ import scenes
 import slicer
 import vtk
 from scenes import dice, through
+from Testing.manual.pages import console_examples
 
 import guidedmorph
 from guidedmorph.errors import InputError
@@ -350,10 +351,7 @@ def test_the_examples_in_the_manual_run(logic, scene, scans, pair, monkeypatch, 
         scenes.add_segmentation(scene, masks, dense.grid.ijk_to_ras).SetName(f"{name} outlines")
         scenes.add_points(scene, points.ras, points.names).SetName(f"{name} points")
     scenes.add_volume(scene, pair.moving.values // 2, pair.moving.grid.ijk_to_ras, "prior T2")
-    page = (Path(__file__).parents[2] / "docs" / "slicer.md").read_text(encoding="utf-8")
-    names = {"slicer": slicer}
     monkeypatch.chdir(tmp_path)
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        exec(example, names)
+    exec(console_examples("Register two scans"), {"slicer": slicer})
     assert re.search(r"^(good|review)", capsys.readouterr().out)
     assert scene.GetFirstNodeByName("prior T2 warped") and scene.GetFirstNodeByName("current points warped")

@@ -9,6 +9,7 @@ import scenes
 import slicer
 import vtk
 from slice_views import Screen
+from Testing.manual.pages import console_examples
 
 from guidedmorph.errors import InputError
 from guidedmorph.prostate_phantom import prostate_pair
@@ -147,6 +148,5 @@ def test_the_examples_in_the_manual_run(logic, scene, pair, tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(slicer, "mrmlScene", scene, raising=False)
     monkeypatch.setattr("guidedmorph.prostate_phantom.prostate_pair", lambda: pair)
-    page = (Path(__file__).parents[2] / "docs" / "prostate-panel.md").read_text(encoding="utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {"slicer": slicer})
+    exec(console_examples("Prostate"), {"slicer": slicer})
     assert (tmp_path / "biopsy-plan" / "targets.csv").exists()

@@ -16,6 +16,7 @@ import scenes
 import slicer
 import vtk
 from slice_views import Screen
+from Testing.manual.pages import console_examples
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import apply_matrix
@@ -574,15 +575,12 @@ def test_the_intensity_match_ignores_air_a_lesion_and_what_lies_outside(seed):
 
 
 def test_the_documented_examples_run_on_a_real_result_without_torch(tmp_path):
-    examples = re.findall(
-        r"```python\n(.*?)```", (HERE.parents[1] / "docs" / "review.md").read_text("utf-8"), re.DOTALL
-    )
     script = [
         "import sys, pathlib, scenes, slicer",
         "from GuidedMorphSlicer import GuidedMorphSlicerLogic",
         "slicer.mrmlScene = scenes.opened(sys.argv[1], pathlib.Path(sys.argv[2]))",
         "logic, transform = GuidedMorphSlicerLogic(), scenes.result_node(slicer.mrmlScene)",
-        *examples,
+        console_examples("Review"),
         "assert 'torch' not in sys.modules",
     ]
     paths = os.pathsep.join(map(str, (HERE, HERE.parents[1] / "GuidedMorphSlicer")))

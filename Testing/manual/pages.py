@@ -1,0 +1,17 @@
+"""The manual's pages, and the examples in them."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
+
+
+def console_examples(heading):
+    """The Python under a second-level heading of the page on Slicer's console, as one program."""
+    page = (ROOT / "docs" / "slicer.md").read_text("utf-8")
+    section = page.split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    blocks = [code for language, code in FENCE.findall(section) if language == "python"]
+    assert blocks
+    return "\n".join(blocks)
