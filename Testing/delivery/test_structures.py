@@ -11,9 +11,9 @@ from Testing.prostate.known import MARGIN_MM, true_solution
 
 import guidedmorph
 from guidedmorph import InputError, Points, export_dicom
+from guidedmorph.geometry.masks import centre_ras
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.prostate_phantom import prostate_pair
-from guidedmorph.quality.lesions import centre_ras
 from guidedmorph.targets.types import Target
 
 NAMES = ("Läsion 前立腺", "twin", "Twin")

@@ -5,12 +5,12 @@ import vtk
 from scipy import ndimage
 from vtk.util.numpy_support import vtk_to_numpy
 
+from guidedmorph.geometry.masks import volume_mm3
 from guidedmorph.geometry.space import apply_matrix
 from guidedmorph.geometry.spline import ZERO_LAYERS, SplineField
 from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.quality.gland_fit import GlandFit
-from guidedmorph.quality.lesions import volume_mm3
 from guidedmorph.registration.pair import Solution
 
 MARGIN_MM = 3.0

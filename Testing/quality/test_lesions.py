@@ -4,6 +4,7 @@ from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
 from Testing.geometry.awkward import CENTRE_RAS, about_centre, bent, itk_mapped, oblique_grid
 
+from guidedmorph.geometry import masks
 from guidedmorph.geometry.transform import Registration, Transform
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from guidedmorph.quality import lesions
@@ -44,7 +45,7 @@ def test_an_ellipsoid_has_its_analytic_diameter_and_volume(seed, radii_mm):
     mask = Volume(ellipsoid(a_grid(seed), radii_mm), a_grid(seed))
     slice_mm, share = 2.0, 0.06 if radii_mm[0] == 5 else 0.02  # what voxels lose of a shape only four slices thick
     assert 2 * radii_mm[0] - slice_mm < lesions.longest_diameter_mm(mask) < 2 * radii_mm[0] + 0.1
-    assert lesions.volume_mm3(mask) == pytest.approx(4 / 3 * np.pi * np.prod(radii_mm), rel=share)
+    assert masks.volume_mm3(mask) == pytest.approx(4 / 3 * np.pi * np.prod(radii_mm), rel=share)
 
 
 @pytest.mark.parametrize("shape", [(8, 25, 25), (1, 70, 70), (1, 1, 3000)])
@@ -63,7 +64,7 @@ def test_one_voxel_has_a_diameter_and_an_empty_mask_has_no_figures():
 
 
 def test_the_surroundings_are_a_shell_that_keeps_clear_of_the_lesion():
-    (mask,) = lesions.lesion_masks(a_visit(0, (1, None, 10, (0, 0, 0))).lesions).values()
+    (mask,) = masks.lesion_masks(a_visit(0, (1, None, 10, (0, 0, 0))).lesions).values()
     offsets = lesions.surroundings_ras(mask) - CENTRE_RAS
     assert np.quantile(np.linalg.norm(offsets, axis=1), (0, 1)) == pytest.approx((13.5, 22.3), abs=1)
     assert np.linalg.norm(offsets.mean(0)) < 0.4

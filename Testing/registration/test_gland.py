@@ -10,12 +10,12 @@ from scipy import ndimage
 from Testing.registration.solving import errors_mm, moved, solve
 
 from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.masks import values_at
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import apply_matrix, rotation, translation
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.prostate_phantom import prostate_pair
 from guidedmorph.quality.checks import measure
-from guidedmorph.quality.lesions import values_at
 from guidedmorph.registration.dice import SIGMAS_MM, MultiscaleDice, one_sided
 from guidedmorph.registration.gland.elastic import BENDS, Modes, Motion
 from guidedmorph.registration.gland.fit import OutlineFit

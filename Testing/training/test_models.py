@@ -11,6 +11,7 @@ from safetensors.numpy import save_file
 import guidedmorph
 from guidedmorph import InputError, Model, read_model
 from guidedmorph.cli.main import main
+from guidedmorph.geometry.masks import centre_ras
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.sampling import CPU
 from guidedmorph.io import model_file
@@ -19,7 +20,6 @@ from guidedmorph.io.model_file import write_model
 from guidedmorph.networks.guidedmorph import GuidedMorph
 from guidedmorph.networks.loading import load_network
 from guidedmorph.prostate_phantom import prostate_pair
-from guidedmorph.quality.lesions import centre_ras
 from guidedmorph.registration.learned.segmenting import segmented
 from guidedmorph.registration.scan import Scan
 from guidedmorph.training.api import purpose_of

@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from guidedmorph.geometry.masks import centre_ras
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.prostate_phantom import ProstatePair
-from guidedmorph.quality.lesions import centre_ras
 from guidedmorph.reporting.colours import FIXED_OUTLINE, MOVING_OUTLINE, TARGET, grey
 from guidedmorph.reporting.framing import windowed
 from guidedmorph.reporting.planes import Plane, outlines

@@ -53,7 +53,7 @@ class Places:
         near = self._k[slab].any(0)
         kji = _product(np.einsum("kn,cnji->ckji", self._k[slab, near], self._columns[:, near]), self._i)
         inside = ((kji >= -0.5) & (kji <= self._last + 0.5)).all(0)
-        return kji.clip(0, self._last, out=kji), inside
+        return kji.clip(0, self._last, out=kji), np.asarray(inside)
 
 
 def _product(values: Array, matrix: Array) -> Array:
@@ -65,7 +65,7 @@ def _product(values: Array, matrix: Array) -> Array:
 
 
 def interpolated(values: Array, kji: Array) -> Array:
-    """Linearly, in float32, from a C-ordered array at indices (3, ...) that lie within it."""
+    """Linearly, in float32, at indices (3, ...) that lie within the array. It is copied unless it is C-ordered."""
     below = np.floor(kji)
     for indices, count in zip(below, values.shape, strict=True):
         indices.clip(0, max(0, count - 2), out=indices)

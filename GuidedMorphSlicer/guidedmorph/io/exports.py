@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.masks import centre_ras, volume_mm3
 from guidedmorph.geometry.space import swap_ras_lps
 from guidedmorph.geometry.surface import surface_ras
 from guidedmorph.io.segmentations import write_segmentation
 from guidedmorph.io.spreadsheets import write_table
 from guidedmorph.io.surfaces import write_surface
 from guidedmorph.quality.figures import Figures
-from guidedmorph.quality.lesions import centre_ras, volume_mm3
 from guidedmorph.targets.regions import Region, as_segmentation, gland_regions, target_regions
 from guidedmorph.targets.types import Fusion
 

@@ -8,6 +8,7 @@ from scipy import ndimage
 from guidedmorph import inputs
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.masks import centre_ras, cropped, volume_mm3
 from guidedmorph.geometry.space import Array, apply_matrix, swap_ras_lps
 from guidedmorph.geometry.surface import enclosed, is_closed
 from guidedmorph.geometry.volume import Segmentation, Volume
@@ -16,7 +17,6 @@ from guidedmorph.io.files import FilePath, suffix_among
 from guidedmorph.io.points import check_space
 from guidedmorph.prostate.segments import Choice, gland_among
 from guidedmorph.prostate.ultrasound import Frame
-from guidedmorph.quality.lesions import centre_ras, cropped, volume_mm3
 
 MIN_SLICES = 3
 VOLUME_ML = (1.0, 1000.0)

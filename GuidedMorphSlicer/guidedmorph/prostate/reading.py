@@ -12,6 +12,7 @@ from scipy import ndimage
 
 from guidedmorph import inputs
 from guidedmorph.errors import InputError
+from guidedmorph.geometry.masks import centre_ras, lesion_masks
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.io import folder, points
@@ -21,7 +22,6 @@ from guidedmorph.io.previous import Previous, read_previous
 from guidedmorph.prostate.gland import read_gland, read_outlines
 from guidedmorph.prostate.ultrasound import Frame, read_ultrasound
 from guidedmorph.quality.figures import Figures
-from guidedmorph.quality.lesions import centre_ras, lesion_masks
 from guidedmorph.settings import Settings
 from guidedmorph.targets.types import Biopsy, Target, point_targets
 

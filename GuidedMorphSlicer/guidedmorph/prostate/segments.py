@@ -8,9 +8,9 @@ from scipy import ndimage
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.masks import box_of, cropped
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
-from guidedmorph.quality.lesions import box_of, cropped
 
 Choice = Sequence[str | int] | str | int
 """Segments by name or by label value."""

@@ -7,12 +7,12 @@ import torch
 from scipy import ndimage
 
 from guidedmorph.geometry.lookup import warp_nearest
+from guidedmorph.geometry.masks import box_of, thinned
 from guidedmorph.geometry.sampling import unmoved
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.quality.figures import Figures, dice, figure
-from guidedmorph.quality.lesions import box_of, thinned
 
 _QUERIES = 1500
 _SURFACE_POINTS = 30_000

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from guidedmorph.geometry import masks
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Registration
 from guidedmorph.geometry.volume import Segment, Volume
@@ -53,10 +54,10 @@ def _measured(visit: Visit, registration: Registration, which: str) -> list[_Les
     found = []
     least, most = SAME_GAIN_SIGNAL_RATIO
     same_gain = visit.baseline and least <= lesions.signal_ratio(visit.scan, visit.baseline) <= most
-    for segment, mask in lesions.lesion_masks(visit.lesions).items():
-        inside_ras, around_ras = lesions.voxels_ras(mask, _JACOBIAN_SAMPLES), _healthy_surroundings_ras(mask, visit)
+    for segment, mask in masks.lesion_masks(visit.lesions).items():
+        inside_ras, around_ras = masks.voxels_ras(mask, _JACOBIAN_SAMPLES), _healthy_surroundings_ras(mask, visit)
         ratio = _warped_over_original(registration, inside_ras, which)
-        around = _warped_over_original(registration, lesions.thinned(around_ras, _JACOBIAN_SAMPLES), which)
+        around = _warped_over_original(registration, masks.thinned(around_ras, _JACOBIAN_SAMPLES), which)
         centre_ras = inside_ras.mean(0, keepdims=True)
         notes = []
         if (parts := lesions.count_parts(mask)) > 1:
@@ -75,7 +76,7 @@ def _measured(visit: Visit, registration: Registration, which: str) -> list[_Les
                 segment,
                 (centre_ras if which == "current" else registration.inverse(centre_ras))[0],
                 lesions.longest_diameter_mm(mask),
-                lesions.volume_mm3(mask),
+                masks.volume_mm3(mask),
                 enhancement,
                 {"lesion": figure(100 * (ratio - 1)), "against_surroundings": figure(100 * (ratio / around - 1))},
                 notes,
@@ -88,12 +89,12 @@ def _healthy_surroundings_ras(mask: Volume, visit: Visit) -> Array:
     around_ras = lesions.surroundings_ras(mask)
     kept = visit.scan.grid.contains(around_ras)
     for layer in visit.lesions.layers:
-        kept &= np.nan_to_num(lesions.values_at(layer, around_ras)) == 0
+        kept &= np.nan_to_num(masks.values_at(layer, around_ras)) == 0
     return np.asarray(around_ras[kept])
 
 
 def _is_cut_off(mask: Volume, scan: Volume) -> bool:
-    ijk = scan.grid.to_ijk(lesions.voxels_ras(mask, 50_000))
+    ijk = scan.grid.to_ijk(masks.voxels_ras(mask, 50_000))
     return bool((ijk < 0.5).any() or (ijk > scan.grid.size - 1.5).any())
 
 

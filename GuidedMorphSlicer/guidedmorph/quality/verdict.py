@@ -162,7 +162,8 @@ def _gland(gland: GlandFit) -> Iterator[Finding]:
     )
     yield (
         _at_most(gland.departure_mm, MOST_GLAND_DEPARTURE_MM),
-        f"The result is {gland.departure_mm:.1f} mm from where the outlines put the gland; run every stage, and refine.",
+        f"The result is {gland.departure_mm:.1f} mm from where the outlines put the gland; "
+        "run every stage, and refine.",
     )
 
 

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from guidedmorph.geometry.distance import depth_mm
 from guidedmorph.geometry.lookup import as_codes, flat_index, from_codes, positions_in, warp_nearest
+from guidedmorph.geometry.masks import box_of
 from guidedmorph.geometry.sampling import CPU
 from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Segmentation, Volume
@@ -33,12 +34,9 @@ def warp_labels(labels: Volume, transform: Transform, method: str = "distance", 
 
 def _cropped(labels: Volume) -> Volume:
     """The labels' box with one voxel of background around it, which holds every boundary."""
-    filled = labels.values != 0
-    plane = filled.any(0)
-    spans = [np.flatnonzero(line) for line in (filled.any((1, 2)), plane.any(1), plane.any(0))]
-    box = tuple(slice(max(0, span[0] - 1), span[-1] + 2) if len(span) else slice(0, 1) for span in spans)
-    values = labels.values[box]
-    return Volume(values, labels.grid.parallel([side.start for side in box[::-1]], values.shape[::-1]))
+    box = box_of(labels.values) or (slice(0, 0),) * 3
+    box = tuple(slice(max(0, at.start - 1), min(at.stop + 1, n)) for at, n in zip(box, labels.grid.shape, strict=True))
+    return Volume(labels.values[box], labels.grid.block(box))
 
 
 def _warp_by_distance(labels: Volume, transform: Transform, device: torch.device) -> Volume:

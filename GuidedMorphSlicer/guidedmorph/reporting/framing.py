@@ -39,6 +39,7 @@ def windowed(scan: Volume) -> tuple[Shown, Array]:
     is_tissue = values >= min(white, (black + 2 * values.mean()) / 3)
     if 0 < black < white / 3:  # a scan without air, whose darkest tissue is not black
         black = 0.0
+    scan = Volume(np.ascontiguousarray(scan.values), scan.grid)  # or each plane would copy it
     return Shown(scan, black, white - black or 1.0), scan.grid.to_ras(ijk[is_tissue])
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from guidedmorph.errors import InputError
+from guidedmorph.geometry.masks import lesion_masks, volume_mm3
 from guidedmorph.geometry.space import swap_ras_lps
 from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.quality.figures import Figures
@@ -73,8 +74,6 @@ def _masks(outlines: Segmentation | None, rows: list[Figures], visit: str, side:
     """Each row's outline. Its volume tells it from one of the same value in another layer, or in another file."""
     if not outlines:
         return {}
-    from guidedmorph.quality.lesions import lesion_masks, volume_mm3  # SciPy takes a quarter of a second to load
-
     rows = [row for row in rows if row[f"{visit}_value"] is not None]
     values = {row[f"{visit}_value"] for row in rows}
     left = lesion_masks(replace(outlines, segments=tuple(s for s in outlines.segments if s.value in values)))

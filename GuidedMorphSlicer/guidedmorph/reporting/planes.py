@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.resampling import interpolated
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
@@ -72,22 +73,12 @@ class Plane:
 
 
 def read(volume: Volume, points_ras: Array) -> Array:
-    """Trilinear values at points (..., 3); NaN outside the volume. SciPy would take longer to load than to do this."""
-    to_ijk, size = volume.grid.ras_to_ijk, volume.grid.size[:, None]
-    ijk = (to_ijk[:3, :3] @ np.moveaxis(points_ras, -1, 0).reshape(3, -1) + to_ijk[:3, 3:]).astype(np.float32)
-    inside = np.flatnonzero(((ijk >= -0.5) & (ijk <= (size - 0.5).astype(np.float32))).all(0))
-    at = np.clip(ijk.take(inside, 1), 0, (size - 1).astype(np.float32))
-    low = at.astype(np.intp)
-    (x, y, z), (i, j, k) = at - np.floor(at), zip(low, np.minimum(low + 1, size - 1), strict=True)
-
-    def between(first: Array, second: Array, share: Array) -> Array:
-        first = first.astype(np.float32, copy=False)
-        return first + share * (second - first)
-
-    found = np.full(ijk.shape[1], np.nan, np.float32)
-    with np.errstate(invalid="ignore", over="ignore"):
-        rows = [between(volume.values[c, b, i[0]], volume.values[c, b, i[1]], x) for c in k for b in j]
-        found[inside] = between(between(rows[0], rows[1], y), between(rows[2], rows[3], y), z)
+    """Trilinear values at points (..., 3); NaN outside the volume."""
+    to_kji, last = volume.grid.ras_to_ijk[2::-1], np.array(volume.grid.shape, np.float32)[:, None] - 1
+    kji = (to_kji[:, :3] @ np.moveaxis(points_ras, -1, 0).reshape(3, -1) + to_kji[:, 3:]).astype(np.float32)
+    inside = np.flatnonzero(((kji >= -0.5) & (kji <= last + 0.5)).all(0))
+    found = np.full(kji.shape[1], np.nan, np.float32)
+    found[inside] = interpolated(volume.values, kji.take(inside, 1).clip(0, last))
     found[np.isinf(found)] = np.nan
     return found.reshape(points_ras.shape[:-1])
 

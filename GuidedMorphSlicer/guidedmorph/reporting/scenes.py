@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from guidedmorph.geometry.masks import voxels_ras
 from guidedmorph.geometry.space import Array, apply_matrix
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.presets import PRESETS
@@ -151,8 +152,6 @@ def body_views(scans: Scans) -> list[View]:
 
 def lesion_views(scans: Scans, current: Volume | None, prior: Volume | None) -> list[View]:
     """Through the current outline, or else through the place of the prior one."""
-    from guidedmorph.quality.lesions import voxels_ras  # SciPy takes a quarter of a second to load
-
     parts = [voxels_ras(current, 500)] if current else []
     parts += [scans.result.registration.inverse(voxels_ras(prior, 500))] if prior else []
     # The centre of a ring or of several parts may lie outside the lesion.

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from guidedmorph.geometry.compose import is_unmoved
+from guidedmorph.geometry.masks import lesion_masks, volume_mm3, voxels_ras
 from guidedmorph.geometry.sampling import CPU
 from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.quality.figures import figure
-from guidedmorph.quality.lesions import enhancement_percent, lesion_masks, mean_intensity, volume_mm3, voxels_ras
+from guidedmorph.quality.lesions import enhancement_percent, mean_intensity
 from guidedmorph.registration.labels import warp_segmentation
 from guidedmorph.series.types import Series
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from guidedmorph.geometry.masks import cropped, voxels_ras
 from guidedmorph.geometry.resampling import warp_volume
 from guidedmorph.geometry.transform import Registration
 from guidedmorph.geometry.volume import Volume
-from guidedmorph.quality.lesions import cropped, voxels_ras
 from guidedmorph.targets.regions import block_around
 
 _BOX_SAMPLES = 1000

@@ -7,10 +7,10 @@ import numpy as np
 from scipy import ndimage
 
 from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.masks import cropped
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from guidedmorph.quality.figures import Figures
-from guidedmorph.quality.lesions import cropped
 from guidedmorph.targets.types import Fusion
 
 _VOXEL_MM = (0.3, 1.0)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from guidedmorph.geometry.masks import values_at, volume_mm3, voxels_ras
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Registration
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.quality import target_flags as flag
 from guidedmorph.quality.figures import Figures, figure
-from guidedmorph.quality.lesions import values_at, volume_mm3, voxels_ras
 from guidedmorph.targets.types import Fusion, Target
 
 _LESION_SAMPLES, _GLAND_SAMPLES = 400, 10_000

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.masks import centre_ras
 from guidedmorph.geometry.sampling import ras_to_sampler, sample
 from guidedmorph.geometry.separable import tensor
 from guidedmorph.geometry.space import Array, apply_matrix, translation
@@ -16,7 +17,6 @@ from guidedmorph.geometry.volume import Volume
 from guidedmorph.networks.loading import load_network
 from guidedmorph.networks.model import Model
 from guidedmorph.networks.prostate import ProstateNetwork
-from guidedmorph.quality.lesions import centre_ras
 from guidedmorph.registration.field import Field
 from guidedmorph.registration.learned.checking import check_answer, check_cubes
 from guidedmorph.registration.pair import Pair

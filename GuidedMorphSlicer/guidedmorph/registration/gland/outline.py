@@ -10,11 +10,11 @@ from torch.nn.functional import max_pool3d, normalize
 from guidedmorph.geometry.blur import Blur, gaussians
 from guidedmorph.geometry.distance import depth_mm
 from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.masks import cropped, volume_mm3
 from guidedmorph.geometry.sampling import ras_to_sampler, sample
 from guidedmorph.geometry.separable import along, along_axis, slopes, tensor, through_matrix
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Volume
-from guidedmorph.quality.lesions import cropped, volume_mm3
 from guidedmorph.registration.dice import one_sided
 from guidedmorph.registration.scan import Image
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from guidedmorph.geometry.masks import cropped
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
-from guidedmorph.quality.lesions import cropped
 from guidedmorph.registration.gland.fit import Ties
 
 _CLICK_MM, _CENTRE_MM = 0.7, 1.0  # errors on each axis
