@@ -17,7 +17,9 @@ from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.io import folder
-from guidedmorph.io.files import FilePath
+from guidedmorph.io.dicom import is_dicom
+from guidedmorph.io.files import FilePath, readable
+from guidedmorph.io.headers import read_layout
 from guidedmorph.io.previous import Previous, read_previous
 from guidedmorph.io.segmentations import suffix_for
 from guidedmorph.networks.model import Model
@@ -28,7 +30,25 @@ from guidedmorph.registration.pair import Pair
 from guidedmorph.settings import OUTPUTS, USUAL_OUTPUTS, Settings
 from guidedmorph.targets.types import Biopsy
 
-_MASKS = [f"{side}_{kind}" for side in ("fixed", "moving") for kind in ("mask", "guidance", "exclusion", "lesions")]
+SIDES = ("fixed", "moving")
+# Each image other than the scans: the scan that it belongs to, and its name in a sentence.
+IMAGES = {
+    **{
+        f"{side}_{kind}": (side, f"{side} {noun}")
+        for side in SIDES
+        for kind, noun in (
+            ("mask", "mask"),
+            ("guidance", "guidance mask"),
+            ("exclusion", "exclusion mask"),
+            ("lesions", "lesion map"),
+            ("baseline", "baseline"),
+        )
+    },
+    "labels": ("moving", "moving label map"),
+    "fixed_labels": ("fixed", "fixed label map"),
+    "targets": ("moving", "map of targets"),
+}
+_MASKS = [f"{side}_{kind}" for side in SIDES for kind in ("mask", "guidance", "exclusion", "lesions")]
 _OF_PROSTATE = ("targets", "cores", "fixed_segments", "moving_segments", "fixed_spacing", "fixed_orientation")
 _OVERRIDES = ("preset", "stop_after", "device", "refine")
 _WORDS = (*_OVERRIDES, "outputs", "point_space", "fixed_segments", "moving_segments", "fixed_orientation")
@@ -123,6 +143,7 @@ def read_job(fixed: inputs.ImageSource, moving: inputs.ImageSource, **options: A
         job = _read_pair(ultrasound, mri, chosen, earlier, **options | read)
         job = replace(job, pair=replace(job.pair, previous=None), biopsy=biopsy)
     else:
+        _check_headers(fixed, moving, options)
         job = _read_pair(fixed, moving, chosen, earlier, **options)
     job.check_out([source for source in sources if isinstance(source, str | os.PathLike)])
     return job
@@ -148,6 +169,25 @@ def check_combination(options: dict[str, Any], preset: str) -> None:
     for side in ("fixed", "moving"):
         if f"{side}_baseline" in given and f"{side}_lesions" not in given:
             raise InputError(f"The {side} baseline serves only to measure lesions; give the {side} lesions too.")
+
+
+def _check_headers(fixed: inputs.ImageSource, moving: inputs.ImageSource, options: dict[str, Any]) -> None:
+    """So that a wrong path is refused without waiting for large scans to be read. DICOM's headers take as long."""
+    named = [(fixed, "fixed image"), (moving, "moving image")]
+    for name, (_, what) in IMAGES.items():
+        named += _numbered(inputs.listed(options.get(name)), what)
+    for source, what in named:
+        if isinstance(source, str | os.PathLike) and not is_dicom(source):
+            read_layout(source, what)
+    for side in SIDES:
+        if isinstance(source := options.get(f"{side}_points"), str | os.PathLike):
+            readable(source, f"{side} point list")
+    if options.get("out") is not None:
+        folder.check_output_folder(Path(options["out"]), folder.ALWAYS_WRITTEN, inputs=(), needed_bytes=0)
+
+
+def _numbered(sources: Sequence[Any], what: str) -> list[tuple[Any, str]]:
+    return [(source, f"{what} {number}" if len(sources) > 1 else what) for number, source in enumerate(sources, 1)]
 
 
 def _read_pair(
@@ -211,11 +251,7 @@ def _read_pair(
             earlier = None
 
     def read_labels(side: str, sources: Sequence[inputs.LabelSource]) -> tuple[Segmentation, ...]:
-        numbers = [f" {number}" for number in range(1, len(sources) + 1)] if len(sources) > 1 else [""]
-        return tuple(
-            inputs.as_labels(source, f"{side} label map{number}", grids[side])
-            for source, number in zip(sources, numbers, strict=False)
-        )
+        return tuple(inputs.as_labels(*named, grids[side]) for named in _numbered(sources, f"{side} label map"))
 
     return Job(
         Pair(

@@ -14,30 +14,12 @@ from guidedmorph.geometry.points import Points
 from guidedmorph.io import folder, points, surfaces
 from guidedmorph.io.files import suffix_among
 from guidedmorph.io.headers import Layout, missing_geometry, read_layout
-from guidedmorph.job import check_combination, chosen_settings, files_of, voxel_bytes
+from guidedmorph.job import IMAGES, SIDES, check_combination, chosen_settings, files_of, voxel_bytes
 from guidedmorph.presets import PRESETS
 from guidedmorph.settings import Settings
 
 Options = dict[str, Any]
 
-_SIDES = ("fixed", "moving")
-# Each image other than the scans: the scan that it belongs to, and its name in a sentence.
-_IMAGES = {
-    **{
-        f"{side}_{kind}": (side, f"{side} {noun}")
-        for side in _SIDES
-        for kind, noun in (
-            ("mask", "mask"),
-            ("guidance", "guidance mask"),
-            ("exclusion", "exclusion mask"),
-            ("lesions", "lesion map"),
-            ("baseline", "baseline"),
-        )
-    },
-    "labels": ("moving", "moving label map"),
-    "fixed_labels": ("fixed", "fixed label map"),
-    "targets": ("moving", "map of targets"),
-}
 # What the files that hold a spline take for each litre of the two scans together, and what the small files take.
 _SPLINE_BYTES_PER_LITRE = {"result": 80_000, "transforms": 160_000}
 _SMALL_BYTES = {"result": 30_000, "maps": 50_000, "html": 700_000, "prostate": 3_000_000}
@@ -63,7 +45,7 @@ class Checker:
         # What is drawn on an ultrasound whose geometry is corrected may lie in either place.
         is_corrected = is_prostate and _check_prostate(given, settings, fixed.grid)
         label_bytes = 0  # for each voxel
-        for name, (side, what) in _IMAGES.items():
+        for name, (side, what) in IMAGES.items():
             for source in inputs.listed(options.get(name)):
                 if is_prostate and suffix_among(source, surfaces.SUFFIXES):
                     surfaces.read_surface(source, what)
@@ -88,7 +70,7 @@ class Checker:
 
 def scan_voxels(order: Order) -> int:
     """Of both scans together."""
-    layouts = (read_layout(order.options[side], "scan", holds="scan", as_ultrasound=True) for side in _SIDES)
+    layouts = (read_layout(order.options[side], "scan", holds="scan", as_ultrasound=True) for side in SIDES)
     return sum(math.prod(layout.grid.shape) for layout in layouts)
 
 
