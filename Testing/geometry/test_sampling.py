@@ -46,9 +46,10 @@ def test_nearest_neighbour_equals_itks(rng):
     assert (warp_nearest(Volume(values, source), transform).values != expected).sum() <= 2
 
 
-def test_a_volume_of_several_slabs_has_no_seams():
+@pytest.mark.parametrize(("size", "spacing_mm"), [((150, 130, 60), (0.3, 0.4, 1)), ((400, 350, 5), (0.1, 0.1, 9))])
+def test_a_volume_of_several_slabs_has_no_seams(size, spacing_mm):
     rng = np.random.default_rng(0)
-    transform = bent(rng, oblique_grid(rng, (150, 130, 60), (0.3, 0.4, 1)))
+    transform = bent(rng, oblique_grid(rng, size, spacing_mm))
     values = rng.random(transform.grid.shape, np.float32)
     found = warp_volume(Volume(values, transform.grid), transform).values
     assert (np.abs(found - itk_warped(values, transform.grid, transform)) > 1e-3).mean() < 1e-5

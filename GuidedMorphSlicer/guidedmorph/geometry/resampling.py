@@ -1,6 +1,7 @@
 """Carrying a scan through a transform. It needs NumPy alone, since importing torch takes longer than the work."""
 
 import math
+from itertools import product
 
 import numpy as np
 
@@ -27,15 +28,19 @@ def separable_form(transform: Transform, mix: Array, ramp: Array) -> tuple[Array
     if field:
         offsets = spline.offsets_from(field.knots, grid)
         bases = [np.hstack([line, spline.basis(table)]) for line, table in zip(bases, offsets, strict=True)]
-        mixed = _product(np.moveaxis(field.coefficients_mm, 0, -1), mix.T.astype(np.float32))
+        mixed = _times(np.moveaxis(field.coefficients_mm, 0, -1), mix.T.astype(np.float32))
         core = np.pad(mixed, [(2, 0)] * 3 + [(0, 0)])
     core[0, 0, 1], core[0, 1, 0], core[1, 0, 0], core[0, 0, 0] = ramp[:3].T
     return core, [basis.astype(np.float32) for basis in bases]
 
 
 def slabs_of(grid: Grid) -> list[slice]:
-    step = max(1, _SLAB_VOXELS // (grid.shape[1] * grid.shape[2]))
-    return [slice(first, first + step) for first in range(0, grid.shape[0], step)]
+    return _runs(grid.shape[0], grid.shape[1] * grid.shape[2])
+
+
+def _runs(count: int, voxels_each: int) -> list[slice]:
+    step = max(1, _SLAB_VOXELS // voxels_each)
+    return [slice(first, first + step) for first in range(0, count, step)]
 
 
 class Places:
@@ -44,19 +49,19 @@ class Places:
     def __init__(self, transform: Transform, source: Grid) -> None:
         to_kji = (source.ras_to_ijk @ transform.affine_ras)[[2, 1, 0, 3]]
         vectors, (self._k, j, i) = separable_form(transform, to_kji[:3, :3], to_kji @ transform.grid.ijk_to_ras)
-        self._columns = _product(vectors.transpose(3, 0, 2, 1), j.T).swapaxes(2, 3).copy()  # (3, K', J, I')
+        self._columns = _times(vectors.transpose(3, 0, 2, 1), j.T).swapaxes(2, 3).copy()  # (3, K', J, I')
         self._i = i.T.copy()
         self._last = np.array(source.shape, np.float32).reshape(3, 1, 1, 1) - 1
 
-    def __call__(self, slab: slice) -> tuple[Array, Array]:
+    def __call__(self, slab: slice, rows: slice = slice(None)) -> tuple[Array, Array]:
         """Indices (3, k, J, I), moved in to the outer voxels' centres, and whether each lay inside the source."""
         near = self._k[slab].any(0)
-        kji = _product(np.einsum("kn,cnji->ckji", self._k[slab, near], self._columns[:, near]), self._i)
+        kji = _times(np.einsum("kn,cnji->ckji", self._k[slab, near], self._columns[:, near, rows]), self._i)
         inside = ((kji >= -0.5) & (kji <= self._last + 0.5)).all(0)
         return kji.clip(0, self._last, out=kji), np.asarray(inside)
 
 
-def _product(values: Array, matrix: Array) -> Array:
+def _times(values: Array, matrix: Array) -> Array:
     """values @ matrix, in pieces so small that BLAS starts no threads: they would spin, and halve the speed of ours."""
     rows, step = values.reshape(-1, len(matrix)), max(1, _UNTHREADED_PRODUCTS // matrix.size)
     pieces = np.concatenate([rows, np.zeros((-len(rows) % step, len(matrix)), rows.dtype)])
@@ -97,13 +102,14 @@ def warp_volume(volume: Volume, transform: Transform) -> Volume:
     source, places = np.ascontiguousarray(volume.values), Places(transform, volume.grid)
     warped = np.empty(transform.grid.shape, source.dtype)
 
-    def fill(slab: slice) -> None:
-        kji, inside = places(slab)
+    def fill(tile: tuple[slice, slice]) -> None:
+        kji, inside = places(*tile)
         part = interpolated(source, kji)
         np.copyto(part, air, where=~(inside & np.isfinite(part)))
-        warped[slab] = part if warped.dtype.kind == "f" else np.rint(part, out=part)
+        warped[tile] = part if warped.dtype.kind == "f" else np.rint(part, out=part)
 
-    in_threads(fill, slabs_of(transform.grid))
+    _, height, width = warped.shape
+    in_threads(fill, product(slabs_of(transform.grid), _runs(height, width)))
     return Volume(warped, transform.grid)
 
 
