@@ -271,3 +271,10 @@ def test_memory_and_the_temporary_folder_stay_flat_over_200_pairs(tmp_path, monk
     assert (megabytes < 10, objects < 16, open_files) == (True, True, 0), (megabytes, objects)
     assert not os.listdir(temporary)
     assert set(os.listdir(tmp_path / "out")) == ALWAYS | {"warped.nrrd"}
+
+
+@pytest.mark.parametrize(("name", "what"), [("moving_mask", "moving mask"), ("labels", "moving label map")])
+def test_a_wrong_path_is_refused_before_any_scan_is_read(its_files, name, what, tmp_path, monkeypatch):
+    monkeypatch.setattr("guidedmorph.io.images.read_voxels", lambda *_: pytest.fail("A scan was read."))
+    with pytest.raises(guidedmorph.InputError, match=f"The {what} does not exist"):
+        guidedmorph.register(its_files.fixed, its_files.moving, **{name: tmp_path / "none.nrrd"})
