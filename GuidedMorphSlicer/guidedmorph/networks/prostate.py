@@ -12,6 +12,8 @@ from monai.networks.nets.vit import ViT
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool3d, affine_grid, grid_sample
 
+from guidedmorph.networks.precision import quick_precision
+
 _TOKEN_FEATURES, _HEAD_FEATURES = 16, 128
 _AFFINE_GAIN, _SHIFT_GAIN = 0.1, 0.1  # so that an output of one is a usual change
 
@@ -51,7 +53,8 @@ class ProstateNetwork(nn.Module):
             return Answer(affine, None)
         with torch.autocast(fixed.device.type, enabled=False):
             aligned = warped(moving, Answer(affine.detach(), None).places(fixed.shape))
-        shift = self.local(torch.cat([fixed, aligned], 1).contiguous(memory_format=torch.channels_last_3d))
+        with quick_precision(not self.training):
+            shift = self.local(torch.cat([fixed, aligned], 1).contiguous(memory_format=torch.channels_last_3d))
         return Answer(affine, _SHIFT_GAIN * shift.float().movedim(1, -1))
 
 

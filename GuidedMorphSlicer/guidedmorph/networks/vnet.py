@@ -6,6 +6,8 @@ import torch
 from monai.networks.nets.vnet import DownTransition, InputTransition, UpTransition
 from torch import Tensor, nn
 
+from guidedmorph.networks.precision import quick_precision
+
 TISSUES = ("breast", "dense")
 
 _USUAL_SHARES = (0.15, 0.01)  # of a scan
@@ -36,9 +38,10 @@ class VNet(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         skips = [self.first(image).contiguous(memory_format=torch.channels_last_3d)]
-        for down in self.downs:
-            skips.append(down(skips[-1]))
-        found = skips.pop()
-        for up in self.ups:
-            found = up(found, skips.pop())
-        return self.last(found)
+        with quick_precision(not self.training):  # the first and last layers cost little, and rounding them shows
+            for down in self.downs:
+                skips.append(down(skips[-1]))
+            found = skips.pop()
+            for up in self.ups:
+                found = up(found, skips.pop())
+        return self.last(found.float())

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 
 from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.masks import centre_ras
 from guidedmorph.geometry.separable import tensor
 from guidedmorph.geometry.space import Array, apply_matrix
 from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.progress import Steps
 from guidedmorph.quality.gland_fit import GlandFit
-from guidedmorph.quality.lesions import centre_ras
 from guidedmorph.registration.device import one_thread
 from guidedmorph.registration.field import Field
 from guidedmorph.registration.gland.fit import OutlineFit, Ties
@@ -43,7 +43,6 @@ class _Begun(NamedTuple):
     is_ambiguous: bool = False
 
 
-@one_thread()
 def solve_outlines(pair: Pair, settings: Settings, steps: Steps, device: torch.device) -> Solution:
     with steps("mask"):
         view = field_of_view(pair.fixed)
@@ -57,6 +56,14 @@ def solve_outlines(pair: Pair, settings: Settings, steps: Steps, device: torch.d
         assert raw
         with steps("inverse"):
             return _unchecked(pair, raw, view, settings, device)
+    return _fitted(pair, raw, view, settings, steps, device)
+
+
+@one_thread()
+def _fitted(
+    pair: Pair, raw: Transform | None, view: Volume, settings: Settings, steps: Steps, device: torch.device
+) -> Solution:
+    assert pair.fixed_mask and pair.moving_mask
     with steps("mask"):
         fixed = Outline(pair.fixed_mask, view, pair.fixed_exclusion, device)
         moving = Outline(pair.moving_mask, _whole(pair.moving.grid), pair.moving_exclusion, device)

@@ -11,6 +11,7 @@ from guidedmorph.errors import InputError
 from guidedmorph.io.manifest import Row
 from guidedmorph.mammography.reading import channels, read, used_columns
 from guidedmorph.networks.matcher import MatcherNetwork
+from guidedmorph.networks.precision import quick_precision
 from guidedmorph.training.pretrained import pretrained_weights
 from guidedmorph.training.recipe import Recipe
 from guidedmorph.training.task import Sample, Task
@@ -55,8 +56,7 @@ class MatcherTask(Task):
     def loss(self, network: nn.Module, batch: dict[str, Tensor], done: float) -> dict[str, Tensor]:
         assert isinstance(network, MatcherNetwork)
         pictures, masses = batch["pictures"].flatten(0, 1), batch["masses"].flatten(0, 1)[..., None]
-        is_quick = pictures.device.type == "cpu" and self.recipe.training["bfloat16"]
-        with torch.autocast("cpu", torch.bfloat16, enabled=is_quick):
+        with quick_precision(self.recipe.training["bfloat16"]):
             votes = network.detector(pictures)[0]
         cells_y, cells_x = (
             network.detector.cell_px * index.flatten() for index in torch.ones_like(votes[0, 0]).nonzero().T
