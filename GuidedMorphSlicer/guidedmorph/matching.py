@@ -29,13 +29,12 @@ from guidedmorph.settings import Settings
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
-    from guidedmorph.mammography.matcher import Candidate, Matcher
-    from guidedmorph.mammography.reading import Reading
+    from guidedmorph.mammography.matcher import Candidate, Matcher, Seen
 
 ViewSource: TypeAlias = "FilePath | sitk.Image | Array | View"
 Answer = dict[str, Any]
 
-SHIPPED_MODEL = Path(__file__).parent / "mammography" / "matcher.safetensors"
+SHIPPED_MODELS = {"mammography": "matcher.safetensors", "mammography-dense": "dense.safetensors"}  # by purpose
 OTHER: dict[Kind, Kind] = {"cc": "mlo", "mlo": "cc"}
 _SKIN_MARGIN_PX = 3  # of the canonical image: the outline can miss the faintest skin
 
@@ -56,6 +55,15 @@ def read_view(source: ViewSource, what: str = "mammogram") -> View:
         return replace(source, pixels=checked_pixels(np.asarray(source.pixels), what))
     pixels, known = read_mammogram(source, what)
     return View(pixels, **known)
+
+
+def model_for(purpose: str, source: FilePath | Model | None = None) -> Model:
+    """The given model, or else the one that is shipped."""
+    source = source or Path(__file__).parent / "mammography" / SHIPPED_MODELS[purpose]
+    model = checked(source) if isinstance(source, Model) else read_model(source)
+    if model.purpose != purpose:
+        raise InputError(f"The model's purpose is {model.purpose[:40]!r}; give a model for {purpose}, or none.")
+    return model
 
 
 class Mammograms:
@@ -106,7 +114,7 @@ class Mammograms:
             self.notes.append(f"The CC's tags put its {first.top} side at the top; check that it is the {cc_top}.")
         self._model, self._device = model, Settings(device=device).device
         self._matcher: Matcher | None = None
-        self._readings: dict[Kind, Reading] = {}
+        self._readings: dict[Kind, Seen] = {}
 
     def correct(self, view: Kind, corrections: Corrections) -> Answer:
         """Replace all of that view's corrections, and return its new `geometry`. A refusal changes nothing."""
@@ -151,7 +159,7 @@ class Mammograms:
         band = self.band(at, from_view)
         to_view = OTHER[from_view]
         at_xy = self._inside(from_view, at)
-        found = self._loaded().candidates(*self._read(from_view), at_xy, *self._read(to_view), from_view == "cc")
+        found = self._loaded().candidates(self._read(from_view), self._read(to_view), at_xy, from_view == "cc")
         from guidedmorph.mammography.matcher import is_convincing  # after every refusal, since it loads torch
 
         candidates = [self._described(to_view, candidate) for candidate in found]
@@ -181,7 +189,7 @@ class Mammograms:
                     "score": round(float(score), 4),
                     "location": self._location(in_cc.xy, in_mlo.xy),
                 }
-                for in_cc, in_mlo, score in self._loaded().pairs(*self._read("cc"), *self._read("mlo"))
+                for in_cc, in_mlo, score in self._loaded().pairs(self._read("cc"), self._read("mlo"))
             ],
             "notes": self.notes,
         }
@@ -249,23 +257,17 @@ class Mammograms:
 
     def _loaded(self) -> Matcher:
         if self._matcher is None:
-            given = self._model or SHIPPED_MODEL
-            model = checked(given) if isinstance(given, Model) else read_model(given)
-            if model.purpose != "mammography":
-                raise InputError(
-                    f"The model's purpose is {model.purpose[:40]!r}, which match cannot use; "
-                    "give a model for mammography, or none."
-                )
+            model = model_for("mammography", self._model)
             from guidedmorph.mammography.matcher import Matcher
             from guidedmorph.registration.device import choose_device
 
             self._matcher = Matcher(model, choose_device(self._device))
         return self._matcher
 
-    def _read(self, view: Kind) -> tuple[Breast, Reading]:
+    def _read(self, view: Kind) -> Seen:
         if view not in self._readings:
             self._readings[view] = self._loaded().read(self.breasts[view])
-        return self.breasts[view], self._readings[view]
+        return self._readings[view]._replace(breast=self.breasts[view])  # its landmarks may have been corrected
 
 
 def _check_choice(what: str, value: object, choices: tuple[str | None, ...]) -> None:

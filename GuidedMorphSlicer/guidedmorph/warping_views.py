@@ -19,17 +19,16 @@ from guidedmorph.geometry.volume import Volume
 from guidedmorph.io.files import FilePath, check_writable, is_among, replacing
 from guidedmorph.io.images import write_volume
 from guidedmorph.io.itk import image_on, itk_writing
-from guidedmorph.io.model_file import checked, model_summary, read_model
-from guidedmorph.mammography.canonical import Canonical
+from guidedmorph.io.model_file import model_summary
+from guidedmorph.mammography.canonical import Canonical, resized
 from guidedmorph.mammography.view import Corrections, Kind, View
-from guidedmorph.matching import Mammograms, ViewSource, read_view
+from guidedmorph.matching import Mammograms, ViewSource, model_for, read_view
 from guidedmorph.networks.model import Model
 from guidedmorph.settings import Settings
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
-SHIPPED_MODEL = Path(__file__).parent / "mammography" / "dense.safetensors"
 FILES = REPORT, TRANSFORM, CC, MLO, WARPED = "warp.json", "mlo-to-cc.h5", "cc.nrrd", "mlo.nrrd", "warped-mlo.nrrd"
 _FORMAT = "guidedmorph-view-warp"
 _ROWS_AT_ONCE = 256
@@ -129,13 +128,13 @@ def warp_views(
     device: str | None = None,
 ) -> ViewWarp:
     """A field between two views of one breast, for research. It aligns outlines; to find a lesion, use `match`."""
-    model = checked(model) if isinstance(model, Model) else read_model(model or SHIPPED_MODEL)
+    model = model_for("mammography-dense", model)
     device = Settings(device=device or "auto").device
     if out is not None:
         _check_folder(Path(out), [each for each in (cc, mlo) if isinstance(each, str | os.PathLike)])
     views: dict[Kind, View] = {"cc": read_view(cc, "CC view"), "mlo": read_view(mlo, "MLO view")}
 
-    from guidedmorph.mammography.dense import Warper, agreement, picture, resized
+    from guidedmorph.mammography.dense import Warper, agreement, picture
     from guidedmorph.registration.device import choose_device
 
     warper, images = Warper(model, choose_device(device)), model.preprocessing["images"]

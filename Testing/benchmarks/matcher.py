@@ -13,7 +13,7 @@ from PIL import Image
 
 import guidedmorph
 from guidedmorph.io.manifest import read_manifest
-from guidedmorph.matching import SHIPPED_MODEL
+from guidedmorph.matching import model_for
 from guidedmorph.training.identity import seen_rows
 
 SIDES = {"cc": "fixed", "mlo": "moving"}
@@ -31,8 +31,8 @@ def marked(image, xy):
     return image
 
 
-def main(manifest, source=SHIPPED_MODEL):
-    model, rows, found = guidedmorph.read_model(source), read_manifest(manifest), defaultdict(list)
+def main(manifest, source=None):
+    model, rows, found = model_for("mammography", source), read_manifest(manifest), defaultdict(list)
     for row in (row for row, is_seen in zip(rows, seen_rows([model], rows), strict=True) if not is_seen):
         images, masks = (
             {kind: np.asarray(Image.open(row.files[side + suffix])) for kind, side in SIDES.items()}

@@ -12,7 +12,8 @@ from guidedmorph.training.evaluation import api
 from guidedmorph.training.identity import remembered, scan_digests
 
 
-def test_with_no_model_the_shipped_one_is_scored_only_on_patients_new_to_it(tmp_path, monkeypatch):
+@pytest.mark.parametrize("purpose", [None, "mammography-dense"])
+def test_with_no_model_the_shipped_one_is_scored_only_on_patients_new_to_it(tmp_path, monkeypatch, purpose):
     lines = ["patient,preset,fixed,moving,fixed_lesions,moving_lesions"]
     for seed in (0, 1):
         for kind in ("cc", "mlo"):
@@ -21,12 +22,13 @@ def test_with_no_model_the_shipped_one_is_scored_only_on_patients_new_to_it(tmp_
             Image.fromarray(pixels).save(tmp_path / f"{kind}{seed}.png")
             Image.fromarray(np.uint8(np.hypot(columns - x, rows - y) < 9)).save(tmp_path / f"{kind}{seed}-mass.png")
         lines.append(f"P{seed},mammography,cc{seed}.png,mlo{seed}.png,cc{seed}-mass.png,mlo{seed}-mass.png")
-    manifest, read_model = tmp_path / "manifest.csv", api.read_model
+    manifest, model_for = tmp_path / "manifest.csv", api.model_for
     manifest.write_text("\n".join(lines))
     seen = remembered(scan_digests(read_manifest(manifest)[0]))
-    monkeypatch.setattr(api, "read_model", lambda path: replace(read_model(path), seen=seen))
+    monkeypatch.setattr(api, "model_for", lambda name: replace(model_for(name), seen=seen))
 
-    assert "served to train or validate a model: 1 pairs" in str(guidedmorph.evaluate(manifest))
+    found = guidedmorph.evaluate(manifest, purpose=purpose)
+    assert "served to train or validate a model: 1 pairs" in str(found) and not found.failures
     manifest.write_text("\n".join(lines[:2]))
     with pytest.raises(InputError, match="Every patient of the manifest served"):
-        guidedmorph.evaluate(manifest)
+        guidedmorph.evaluate(manifest, purpose=purpose)

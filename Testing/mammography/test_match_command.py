@@ -78,7 +78,7 @@ def test_the_network_reads_a_view_again_only_when_its_picture_changes(monkeypatc
 
 def test_a_model_for_another_purpose_is_refused():
     model = Model("prostate", architecture={}, preprocessing={}, weights={"weight": np.zeros(1)})
-    with pytest.raises(InputError, match="match cannot use"):
+    with pytest.raises(InputError, match="give a model for mammography,"):
         guidedmorph.match(phantom().cc, phantom().mlo, model=model)
 
 

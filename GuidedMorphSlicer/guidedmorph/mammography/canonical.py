@@ -99,6 +99,22 @@ def canonical(view: View, kind: Kind, corrections: Corrections) -> Canonical:
     return Canonical(image, image > 0, origin, step * direction, float(size_xy[1] / step[1]))
 
 
+def plain(view: View) -> Canonical:
+    """The whole image, from 0 to 1: for the surrogate letters, which have no breast to find."""
+    values = view.pixels.astype(np.float32)
+    values = (values - values.min()) / (np.ptp(values) or 1)
+    return Canonical(values, values > 0, np.zeros(2), np.ones(2), len(values))
+
+
+def resized(whole: Canonical, size_xy: ArrayLike) -> Canonical:
+    """One number gives a square."""
+    columns, rows = np.broadcast_to(size_xy, 2).tolist()
+    step = np.divide(whole.image.shape[::-1], (columns, rows))
+    image = np.array(Image.fromarray(whole.image).resize((columns, rows), Image.Resampling.BILINEAR))
+    origin_xy = whole.to_file(step / 2 - 0.5)
+    return Canonical(image, image > 0, origin_xy, whole.step_xy * step, whole.film_height_px / step[1])
+
+
 def _no_breast(kind: Kind) -> InputError:
     return InputError(
         f"The {kind.upper()} view shows no breast against a plain background; "

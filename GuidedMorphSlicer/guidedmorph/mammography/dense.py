@@ -4,14 +4,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from scipy import ndimage
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
-from guidedmorph.mammography.canonical import Canonical, canonical
+from guidedmorph.mammography.canonical import Canonical, canonical, plain, resized
 from guidedmorph.mammography.view import Corrections, Kind, View
 from guidedmorph.networks.dense import DenseNet, area_ratio, total_variation, warped
 from guidedmorph.networks.loading import load_network
@@ -43,26 +42,14 @@ def check_preprocessing(preprocessing: dict[str, Any], levels: int) -> None:
 
 def picture(view: View, kind: Kind, preprocessing: dict[str, Any]) -> Canonical:
     """As the network sees it. A film is cropped to its breast and turned the standard way; letters are taken whole."""
-    if preprocessing["images"] == "films":
-        return resized(canonical(view, kind, Corrections()), preprocessing["pixels"])
-    values = view.pixels.astype(np.float32)
-    values = (values - values.min()) / (np.ptp(values) or 1)
-    return resized(Canonical(values, values > 0, np.zeros(2), np.ones(2), len(values)), preprocessing["pixels"])
-
-
-def resized(whole: Canonical, pixels: int) -> Canonical:
-    step = np.array(whole.image.shape[::-1]) / pixels
-    image = np.array(Image.fromarray(whole.image).resize((pixels, pixels), Image.Resampling.BILINEAR))
-    origin_xy = whole.to_file(step / 2 - 0.5)
-    return Canonical(image, image > 0, origin_xy, whole.step_xy * step, whole.film_height_px / step[1])
+    is_film = preprocessing["images"] == "films"
+    return resized(canonical(view, kind, Corrections()) if is_film else plain(view), preprocessing["pixels"])
 
 
 class Warper:
     """A loaded model. Its fields are (2, rows, columns), x before y, from the CC's picture to the MLO's."""
 
     def __init__(self, model: Model, device: torch.device) -> None:
-        if model.purpose != PURPOSE:
-            raise InputError(f"The model's purpose is {model.purpose[:40]!r}; give a model for {PURPOSE}.")
         self._network, self._device = load_network(DenseNet, model, device), device
         check_preprocessing(model.preprocessing, len(self._network.down))
         self._images = model.preprocessing["images"]

@@ -42,36 +42,25 @@ class Matcher:
     def __init__(self, model: Model, device: torch.device | str = "cpu") -> None:
         self.network = load_network(MatcherNetwork, model, device)
 
-    def read(self, breast: Breast) -> Reading:
-        return read(self.network.detector, breast.image)
+    def read(self, breast: Breast) -> Seen:
+        return Seen(breast, read(self.network.detector, breast.image))
 
-    @torch.no_grad()
-    def candidates(
-        self,
-        source: Breast,
-        source_reading: Reading,
-        at_xy: Array,
-        other: Breast,
-        other_reading: Reading,
-        from_cc: bool,
-    ) -> list[Candidate]:
+    def candidates(self, source: Seen, other: Seen, at_xy: Array, from_cc: bool) -> list[Candidate]:
         """Best first."""
-        seen = Seen(source, source_reading), Seen(other, other_reading)
-        chances = self.network.classifier(*evidence(self.network, *seen, np.asarray(at_xy, float), from_cc)).softmax(0)
-        return _ranked(other_reading, chances[:-1])[:MOST_CANDIDATES]
+        return self.ranked(other, *evidence(self.network, source, other, at_xy, from_cc))
 
-    def pairs(
-        self, cc: Breast, cc_reading: Reading, mlo: Breast, mlo_reading: Reading
-    ) -> list[tuple[Candidate, Candidate, float]]:
+    def ranked(self, other: Seen, pairs: Tensor, click_score: Tensor) -> list[Candidate]:
+        """The candidates, from a click's `evidence`."""
+        return _ranked(other.reading, self.network.classifier(pairs, click_score).softmax(0)[:-1])[:MOST_CANDIDATES]
+
+    def pairs(self, cc: Seen, mlo: Seen) -> list[tuple[Candidate, Candidate, float]]:
         """With no click, each of the CC's regions stands for one, weighted by its share of the votes."""
-        found = []
-        scores = cc_reading.described(cc_reading.regions_xy)[0]
+        found, regions_xy = [], cc.reading.regions_xy
+        scores = cc.reading.described(regions_xy)[0]
         # A nipple is round and shows in both views, but is no finding.
-        scores = scores - _NIPPLE_COST * tensor(
-            cc.nipple_distance_px(cc_reading.regions_xy) < _NIPPLE_PX, scores.device
-        )
-        for region in _ranked(cc_reading, scores.softmax(0))[:_PAIRED_REGIONS]:
-            for partner in self.candidates(cc, cc_reading, region.xy, mlo, mlo_reading, True):
+        scores = scores - _NIPPLE_COST * tensor(cc.breast.nipple_distance_px(regions_xy) < _NIPPLE_PX, scores.device)
+        for region in _ranked(cc.reading, scores.softmax(0))[:_PAIRED_REGIONS]:
+            for partner in self.candidates(cc, mlo, region.xy, True):
                 found.append((region, partner, region.score * partner.score))
         likely: list[tuple[Candidate, Candidate, float]] = []
         for pair in sorted(found, key=lambda pair: -pair[2]):

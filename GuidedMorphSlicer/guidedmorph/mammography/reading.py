@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample, max_pool2d, normalize
+from torch.nn.functional import grid_sample, max_pool2d, normalize, threshold_
 
 from guidedmorph.geometry.separable import tensor
 from guidedmorph.geometry.space import Array
@@ -14,6 +14,7 @@ from guidedmorph.networks.matcher import Detector
 _MARKER_RISE = 0.12  # of the picture's range, within a pixel or two
 _VOTE_PX, _APART_PX, _CLICK_PX = 2.5, 6, 3
 _MOST_REGIONS = 48
+_VOTES_AT_ONCE = 256  # they stay in the cache
 _LEAST_SCORE = -25.0
 
 
@@ -90,14 +91,14 @@ def _counted(votes: Tensor, rows: int, columns: int) -> Tensor:
     """The scores and the log radii, from the votes of a picture and of its mirror image."""
     logit, x, y, log_radius = votes.flatten(2).unbind(1)
     y = torch.stack([y[0], rows - 1 - y[1]])
-    down, across = (
-        _gaussian(torch.arange(count, device=x.device) - at[..., None], _VOTE_PX)
-        for at, count in ((y, rows), (x, columns))
-    )
     top = logit.max()
-    weighted = down * (logit - top).clamp(min=-25).exp()[..., None]
-    density = (weighted.mT @ across).clamp(min=1e-20)
-    log_radii = ((weighted * log_radius[..., None]).mT @ across).sum(0) / density.sum(0)
+    weight = (logit - top).clamp(min=-25).exp()
+    weights, sums = torch.stack([weight, weight * log_radius], 2), votes.new_zeros(2, rows, 2 * columns)
+    for part_x, part_y, part in zip(*(each.split(_VOTES_AT_ONCE, 1) for each in (x, y, weights)), strict=True):
+        across = part[..., None] * _gaussian(part_x, columns, _VOTE_PX)[:, :, None]
+        sums.baddbmm_(_gaussian(part_y, rows, _VOTE_PX).mT, across.flatten(2))
+    density = sums[..., :columns].clamp(min=1e-20)
+    log_radii = sums[..., columns:].sum(0) / density.sum(0)
     return torch.stack([(density.log() + top).clamp(min=_LEAST_SCORE).mean(0), log_radii])
 
 
@@ -113,13 +114,14 @@ def _peaks_xy(scores: Tensor, mask: Array) -> Array:
     return np.stack([x - 1 + shifts[0], y - 1 + shifts[1]], axis=1)
 
 
-def _gaussian(offsets_px: Tensor, sigma_px: float) -> Tensor:
-    """Cut off, since denormal numbers are slow."""
-    exponent = (offsets_px / sigma_px).square() / -2
-    return exponent.clamp(min=-15).exp() * (exponent > -15)
+def _gaussian(centres_px: Tensor, count: int, sigma_px: float) -> Tensor:
+    """(..., count): each centre's weight at each pixel. It is cut off, since denormal numbers are slow."""
+    offsets_px = torch.arange(count, device=centres_px.device).float() - centres_px[..., None]
+    exponent = offsets_px.square_().mul_(-0.5 / sigma_px**2).clamp_(min=-16)
+    return threshold_(exponent.exp_(), np.exp(-15), 0)
 
 
 def _blurred(images: Tensor, sigma_px: float) -> Tensor:
-    """Not normalised."""
-    down, across = (torch.arange(count, device=images.device).float() for count in images.shape[-2:])
-    return _gaussian(down[:, None] - down, sigma_px) @ images @ _gaussian(across[:, None] - across, sigma_px)
+    """Not normalised, and with zeros beyond the edge, as the detector was trained."""
+    down, across = (_gaussian(torch.arange(n, device=images.device), n, sigma_px) for n in images.shape[-2:])
+    return down @ images @ across

@@ -14,7 +14,7 @@ from guidedmorph.io.dicom import check_outside
 from guidedmorph.io.files import FilePath, replacing
 from guidedmorph.io.manifest import Row, check_columns, read_manifest
 from guidedmorph.io.model_file import checked, read_model
-from guidedmorph.matching import SHIPPED_MODEL
+from guidedmorph.matching import SHIPPED_MODELS, model_for
 from guidedmorph.networks.model import Model
 from guidedmorph.settings import Settings
 from guidedmorph.training import run_folder
@@ -53,8 +53,8 @@ def evaluate(
     models = _named([checked(each) if isinstance(each, Model) else read_model(each) for each in sources])
     device = Settings(device=device or "auto").device
     purposes = _purposes(rows, list(models.values()), purpose)
-    if "mammography" in set(purposes) - {each.purpose for each in models.values()}:
-        models["default"] = read_model(SHIPPED_MODEL)  # it too has patients that it must not be scored on
+    for lacking in SHIPPED_MODELS.keys() & (set(purposes) - {each.purpose for each in models.values()}):
+        models["default"] = model_for(lacking)  # it too has patients that it must not be scored on
     if out is not None:
         check_outside(Path(out), {path for row in rows for path in row.files.values()})
         check_folder(Path(out), [manifest, *(each for each in sources if isinstance(each, str | os.PathLike))])

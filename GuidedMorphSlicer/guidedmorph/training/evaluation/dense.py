@@ -32,8 +32,6 @@ class DenseProtocol(Protocol):
     def __init__(self, entrants: Entrants) -> None:
         super().__init__(entrants)
         models = {name: model for name, model in entrants.models.items() if model.purpose == PURPOSE}
-        if not models:
-            raise InputError(f"There is no model for {PURPOSE} to evaluate; give one with --model.")
         self._warpers = {name: Warper(model, choose_device(entrants.device)) for name, model in models.items()}
         self._preprocessing, *others = (model.preprocessing for model in models.values())
         if any(other != self._preprocessing for other in others):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from guidedmorph.io.manifest import Row
-from guidedmorph.mammography.matcher import Matcher, Seen, evidence, is_convincing
+from guidedmorph.mammography.matcher import Matcher, evidence, is_convincing
 from guidedmorph.networks.model import Model
 from guidedmorph.registration.device import choose_device
 from guidedmorph.training.evaluation.protocol import Protocol, failure
@@ -60,14 +60,14 @@ def _scored(row: Row, model: Model, matcher: Matcher) -> dict[str, dict[str, flo
     """By part, the means over the row's clicks."""
     sample, random = prepared_films(row, model.preprocessing), np.random.default_rng(row.number)
     breasts = {kind: breast_of(sample, kind, model.preprocessing) for kind in KINDS}
-    seen = {kind: Seen(breast, matcher.read(breast)) for kind, breast in breasts.items()}
+    seen = {kind: matcher.read(breast) for kind, breast in breasts.items()}
     found: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for source, other in (KINDS, KINDS[::-1]):
         ours, theirs = (sample[f"{kind}_masses"] for kind in (source, other))
         for number, at_xy in enumerate(ours[:, :2]):
-            candidates = matcher.candidates(*seen[source], at_xy, *seen[other], source == "cc")
+            pairs, click_score = evidence(matcher.network, seen[source], seen[other], at_xy, source == "cc")
+            candidates = matcher.ranked(seen[other], pairs, click_score)
             ranked = {"": np.array([candidate.xy for candidate in candidates])}
-            pairs = evidence(matcher.network, seen[source], seen[other], at_xy, source == "cc")[0]
             for part, kept in _PARTS.items():
                 logits = pairs @ (matcher.network.classifier.pair * pairs.new_tensor(kept))
                 ranked[part] = seen[other].reading.regions_xy[logits.argsort(descending=True).cpu().numpy()]
@@ -83,6 +83,6 @@ def _scored(row: Row, model: Model, matcher: Matcher) -> dict[str, dict[str, flo
                 is_same = partner == number
                 found[""]["pairs_accepted" if is_same else "pairs_rejected"].append(100 * (is_accepted == is_same))
         for at_xy in normal_points(breasts[source], ours, _NORMAL_CLICKS, random):
-            candidates = matcher.candidates(*seen[source], at_xy, *seen[other], source == "cc")
+            candidates = matcher.candidates(seen[source], seen[other], at_xy, source == "cc")
             found[""]["normal_declined"].append(100 * (not is_convincing(candidates)))
     return {part: {key: float(np.mean(values)) for key, values in own.items()} for part, own in found.items()}

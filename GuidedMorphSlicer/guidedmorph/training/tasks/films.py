@@ -1,16 +1,16 @@
 """A manifest's row of two views as training takes it. Fixed is the CC, and moving the MLO."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
 from guidedmorph.io.manifest import SCANS, Row
 from guidedmorph.mammography.breast import Breast, find_breast, with_landmarks
-from guidedmorph.mammography.canonical import SIZE, Canonical
+from guidedmorph.mammography.canonical import SIZE, Canonical, plain, resized
 from guidedmorph.mammography.view import Corrections, Kind, View
 from guidedmorph.matching import read_view
 from guidedmorph.training.task import Sample
@@ -41,7 +41,7 @@ def prepared_films(row: Row, preprocessing: Mapping[str, Any]) -> Sample:
     for kind, (view, masses) in outlined_views(row, preprocessing).items():
         if not len(masses):
             raise InputError("No mass is outlined in both views; give each mass the same value in both.")
-        picture = find_breast(view, kind) if preprocessing["images"] == "films" else _plain(view.pixels)
+        picture = find_breast(view, kind) if preprocessing["images"] == "films" else _plain(view)
         radii_px = np.sqrt(masses[:, 2] / np.abs(picture.step_xy.prod()) / np.pi)
         sample[kind], sample[f"{kind}_film_px"] = picture.image, np.array([picture.film_height_px])
         sample[f"{kind}_masses"] = np.column_stack([picture.from_file(masses[:, :2]), radii_px])
@@ -53,8 +53,8 @@ def breast_of(sample: Sample, kind: Kind, preprocessing: Mapping[str, Any]) -> B
     image = sample[kind]
     picture = Canonical(image, image > 0, np.zeros(2), np.ones(2), float(sample[f"{kind}_film_px"][0]))
     rows, columns = image.shape
-    plain = Corrections(nipple_xy=(columns, rows / 2), pectoral_line_xy=((0, 0), (0, rows)))
-    return with_landmarks(picture, kind, Corrections() if preprocessing["images"] == "films" else plain)
+    placed = Corrections(nipple_xy=(columns, rows / 2), pectoral_line_xy=((0, 0), (0, rows)))
+    return with_landmarks(picture, kind, Corrections() if preprocessing["images"] == "films" else placed)
 
 
 def normal_points(breast: Breast, masses: Array, count: int, random: np.random.Generator) -> Array:
@@ -75,10 +75,8 @@ def _lesions(row: Row, column: str, view: View) -> dict[float, Array]:
     return dict(zip(values.tolist(), np.transpose([x, y, areas]), strict=True))
 
 
-def _plain(pixels: Array) -> Canonical:
-    """For the surrogate letters, which have no breast to find. Nothing in it counts as background."""
-    size_xy = np.array(pixels.shape[::-1])
-    small_xy = np.maximum(1, size_xy * min(1, SIZE / size_xy.max())).astype(int)
-    image = np.asarray(Image.fromarray(pixels.astype(np.float32)).resize(small_xy.tolist(), Image.Resampling.BOX))
-    image, step_xy = np.maximum(image / max(image.max(), 1e-6), _LEAST_PLAIN), size_xy / small_xy
-    return Canonical(image, image > 0, (step_xy - 1) / 2, step_xy, float(small_xy[1]))
+def _plain(view: View) -> Canonical:
+    """No larger than a breast's picture. Nothing in it counts as background."""
+    size_xy = np.array(view.pixels.shape[::-1])
+    small = resized(plain(view), np.maximum(1, size_xy * min(1, SIZE / size_xy.max())).astype(int))
+    return replace(small, image=np.maximum(small.image, _LEAST_PLAIN))
