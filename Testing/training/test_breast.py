@@ -89,7 +89,7 @@ def patch(random, seed=1):
 def learnt(backbone, similarity):
     changes = {"architecture.backbone": backbone, "objective.similarity": similarity, "objective.lambda": 0.005}
     task = task_with(changes)
-    return task, trained(task, patch, 100, 4e-3)
+    return task, trained(task, patch, 120, 4e-3)
 
 
 @pytest.fixture(scope="module")
