@@ -1,15 +1,11 @@
-"""Motion correction of real DCE series: subtraction artefacts, tumour volume, pictures, and the cost of a phase.
+"""Motion correction of real DCE series: subtraction artefacts, tumour volume and pictures.
 
-    python -m Testing.benchmarks.series FOLDER... [--pictures DIR] [--time]
+    python -m Testing.benchmarks.series FOLDER... [--pictures DIR]
 
 Each folder holds pre.nii.gz, post1.nii.gz and post2.nii.gz, on one grid.
 """
 
 import argparse
-import subprocess
-import sys
-import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -112,28 +108,11 @@ def measure(folder, pictures):
         draw(pictures / f"{folder.name}.png", before, after, tumour, breast, grid)
 
 
-def time_a_phase(folder):
-    """Whole commands, with reading and writing: one with 1 moving phase, and one with 4 more."""
-    pre, *posts = (folder / f"{name}.nii.gz" for name in PHASES)
-    seconds = []
-    for moving in (posts[:1], posts[:1] + posts * 2):
-        with tempfile.TemporaryDirectory() as out:
-            command = [sys.executable, "-m", "guidedmorph", "register", pre, *moving, "--preset", "breast-phases"]
-            began = time.perf_counter()
-            subprocess.run([*command, "--out", out], check=True, capture_output=True)
-            seconds.append(time.perf_counter() - began)
-    print(f"| {folder.name} | {seconds[0]:.2f} s | {(seconds[1] - seconds[0]) / 4:.2f} s |", flush=True)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folders", type=Path, nargs="+", metavar="FOLDER")
     parser.add_argument("--pictures", type=Path, metavar="DIR")
-    parser.add_argument("--time", action="store_true", help="time the command line instead")
     chosen = parser.parse_args()
-    if chosen.time:
-        print("| Series | First phase | Each further phase |")
-    else:
-        print("| Phase | Verdict | Mean move, mm | Before | Blur alone | After | Tumour, mL | Its change |")
+    print("| Phase | Verdict | Mean move, mm | Before | Blur alone | After | Tumour, mL | Its change |")
     for place in chosen.folders:
-        time_a_phase(place) if chosen.time else measure(place, chosen.pictures)
+        measure(place, chosen.pictures)
