@@ -16,15 +16,13 @@ from guidedmorph.io.dicom import reading as dicom
 from guidedmorph.io.dicom.pixels import value_type
 from guidedmorph.io.dicom.segments import segmentation_grid
 from guidedmorph.io.files import FilePath, split_choice, suffix_among
-from guidedmorph.io.images import READERS, TIFF_READERS, check_layout, is_colour, open_image, read_header
+from guidedmorph.io.images import READERS, TIFF_READERS, check_layout, header_text, is_colour, open_image, read_header
 from guidedmorph.io.itk import grid_of
 from guidedmorph.io.limits import checked_grid
 from guidedmorph.io.series import count_frames, holds_frames
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
-
-_HEADER_BYTES = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +66,11 @@ def dtype_of(reader: sitk.ImageFileReader) -> np.dtype[Any]:
 def check_length(reader: sitk.ImageFileReader, suffix: str, what: str) -> None:
     """A file that holds its own voxels, uncompressed, shows by its length that it was cut short."""
     path, count = reader.GetFileName(), math.prod(reader.GetSize())
+    text = header_text(path).lower() if suffix in (".nrrd", ".mha") else ""
     if suffix == ".nii":
         needed = count * int(reader.GetMetaData("bitpix")) // 8
-    elif suffix in (".nrrd", ".mha") and re.search(r"^(encoding: *raw|compresseddata *= *false)", _text(path), re.M):
-        is_detached = re.search(r"^data ?file:", _text(path), re.M)
+    elif re.search(r"^(encoding: *raw|compresseddata *= *false)", text, re.M):
+        is_detached = re.search(r"^data ?file:", text, re.M)
         needed = 0 if is_detached else count * reader.GetNumberOfComponents() * dtype_of(reader).itemsize
     else:
         return
@@ -92,19 +91,9 @@ def missing_geometry(source: FilePath, holds: str = "scan") -> list[str]:
         is_placed = any(int(header.GetMetaData(code)) > 0 for code in ("qform_code", "sform_code"))
         stated = is_placed or set(header.GetSpacing()) != {1}, is_placed
     else:
-        keys = set(re.findall(r"^([a-z ]+?) *(?::(?!=)|=)", _text(path), re.MULTILINE))
+        keys = set(re.findall(r"^([a-z ]+?) *(?::(?!=)|=)", header_text(path).lower(), re.MULTILINE))
         stated = (
             bool(keys & {"space directions", "spacings", "elementspacing", "elementsize"}),
             {"space", "space directions"} <= keys or bool(keys & {"transformmatrix", "orientation", "rotation"}),
         )
     return [name for name, is_stated in zip(("spacing", "orientation"), stated, strict=True) if not is_stated]
-
-
-def _text(path: FilePath) -> str:
-    """A NRRD or MetaImage header, in lower case."""
-    with open(path, "rb") as file:
-        return (
-            re.split(rb"\r?\n\r?\n|\nElementDataFile", file.read(_HEADER_BYTES), maxsplit=1)[0]
-            .lower()
-            .decode("latin-1")
-        )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import gzip
 import math
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -35,6 +36,8 @@ READERS = {
     ".mhd": "MetaImageIO",
 }
 TIFF_READERS = {".tif": "TIFFImageIO", ".tiff": "TIFFImageIO"}
+
+_HEADER_BYTES = 2**16
 
 
 def read_image(path: FilePath, what: str, *, may_be_tiff: bool = False, may_be_colour: bool = False) -> sitk.Image:
@@ -86,7 +89,31 @@ def read_header(path: FilePath, suffix: str) -> sitk.ImageFileReader:
 
 def read_voxels(reader: sitk.ImageFileReader, suffix: str) -> sitk.Image:
     with quiet():
-        return _read_nifti(reader, suffix) if suffix.startswith(".nii") else reader.Execute()
+        image = _read_nifti(reader, suffix) if suffix.startswith(".nii") else reader.Execute()
+    for key, text in pixel_axis(reader).items():
+        image.SetMetaData(key, text)
+    return image
+
+
+def header_text(path: FilePath) -> str:
+    """Of a NRRD or MetaImage file."""
+    with open(path, "rb") as file:
+        return re.split(rb"\r?\n\r?\n|\nElementDataFile", file.read(_HEADER_BYTES), maxsplit=1)[0].decode("latin-1")
+
+
+def pixel_axis(header: sitk.Image | sitk.ImageFileReader) -> dict[str, str]:
+    """The kind, label and unit of the NRRD axis that runs within a voxel, under SimpleITK 2.6's keys.
+
+    Slicer's SimpleITK 2.5 drops them, so they come from the file where there is one.
+    """
+    keys = {name: f"NRRD_{name}[pixel]" for name in ("kinds", "labels", "units")}
+    if not (hasattr(header, "GetImageIO") and header.GetImageIO() == "NrrdImageIO" and _components(header) > 1):
+        return {key: header.GetMetaData(key) for key in keys.values() if header.HasMetaDataKey(key)}
+    lines = re.findall(r"^(kinds|labels|units): (.*)", header_text(header.GetFileName()), re.MULTILINE | re.IGNORECASE)
+    fields = {name.lower(): re.findall(r'"(?:\\"|[^"])*"|\S+', text) for name, text in lines}
+    kinds = [kind.lower() for kind in fields.get("kinds", ())]
+    axes = [n for n, kind in enumerate(kinds) if kind not in ("domain", "space", "time", "none", "???")]
+    return {keys[name]: words[n].strip('"') for n in axes[:1] for name, words in fields.items() if n < len(words)}
 
 
 def check_layout(header: sitk.Image | sitk.ImageFileReader, what: str, may_be_colour: bool = False) -> None:
@@ -104,8 +131,8 @@ def check_layout(header: sitk.Image | sitk.ImageFileReader, what: str, may_be_co
 
 def is_colour(header: sitk.Image | sitk.ImageFileReader) -> bool:
     """RGB or RGBA, and not the layers of a segmentation or the frames of one of Slicer's sequences."""
-    kind = header.GetMetaData("NRRD_kinds[pixel]") if header.HasMetaDataKey("NRRD_kinds[pixel]") else ""
-    is_list = kind == "list" or any(
+    kind = pixel_axis(header).get("NRRD_kinds[pixel]", "")
+    is_list = kind.lower() == "list" or any(
         key.startswith(("Segment0", "MultiVolume", "axis ")) for key in header.GetMetaDataKeys()
     )
     return header.GetDimension() == 3 and _components(header) in (3, 4) and not is_list

@@ -13,7 +13,7 @@ import numpy as np
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.io.dicom import reading as dicom
 from guidedmorph.io.files import FilePath, split_choice, suffix_among
-from guidedmorph.io.images import READERS, open_image, read_header, read_voxels, refusing_damage
+from guidedmorph.io.images import READERS, open_image, pixel_axis, read_header, read_voxels, refusing_damage
 from guidedmorph.io.itk import grid_of, layers_of
 from guidedmorph.io.limits import check_series_size, check_size
 from guidedmorph.io.nrrd import nrrd_header
@@ -131,16 +131,19 @@ def holds_frames(header: sitk.Image | sitk.ImageFileReader, components: int) -> 
     if header.GetDimension() != 3:
         return header.GetDimension() == 4 and components == 1
     keys = _keys(header)
-    if "Segment0_ID" in keys or components == 1 or "color" in keys.get("NRRD_kinds[pixel]", ""):
+    kind = keys.get("NRRD_kinds[pixel]", "").lower()
+    if "Segment0_ID" in keys or components == 1 or "color" in kind:
         return False
     # Three values with nothing to say what they are could as well be a colour or a displacement.
-    described = keys.keys() & {*_INDEX_KEYS, _LABELS_KEY} or keys.get("NRRD_kinds[pixel]") == "list"
+    described = keys.keys() & {*_INDEX_KEYS, _LABELS_KEY} or kind == "list"
     return bool(described) or components != 3
 
 
 def _keys(header: sitk.Image | sitk.ImageFileReader) -> dict[str, str]:
-    wanted = ("axis ", "MultiVolume.Frame", "NRRD_kinds", "NRRD_units", "NRRD_labels", "Segment0_ID")
-    return {key: header.GetMetaData(key) for key in header.GetMetaDataKeys() if key.startswith(wanted)}
+    wanted = ("axis ", "MultiVolume.Frame", "Segment0_ID")
+    return {key: header.GetMetaData(key) for key in header.GetMetaDataKeys() if key.startswith(wanted)} | pixel_axis(
+        header
+    )
 
 
 def _listed_times_s(image: sitk.Image | sitk.ImageFileReader, count: int) -> tuple[float, ...] | None:
