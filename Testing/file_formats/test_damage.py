@@ -163,6 +163,16 @@ def test_a_truncated_file_is_refused_unless_nothing_is_lost(name, tmp_path, capf
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_mat_file_cut_within_its_centre_is_refused_whatever_itk_makes_of_it(tmp_path, monkeypatch):
+    sitk.WriteTransform(whole := sitk.AffineTransform(3), path := tmp_path / "a.mat")
+    monkeypatch.setattr(sitk, "ReadTransform", lambda _: whole)  # SimpleITK 2.5 does not complain
+    assert_allclose(as_matrix_ras(path, "start"), np.eye(4))
+    for _ in range(50):
+        path.write_bytes(path.read_bytes()[:-1])
+        with pytest.raises(InputError, match="damaged"):
+            as_matrix_ras(path, "start")
+
+
 def with_a_changed_byte(rng, whole):
     at = rng.integers(len(whole))
     return whole[:at] + bytes([whole[at] ^ 1 << rng.integers(8)]) + whole[at + 1 :]

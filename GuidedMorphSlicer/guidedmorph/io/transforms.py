@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import struct
 import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -26,6 +27,7 @@ MAX_BYTES = 1_000_000
 _TEXT_SUFFIXES, _HDF5_SUFFIXES = (".tfm", ".txt"), (".h5", ".hdf5")
 _KIND = re.compile(rb"(?<![A-Za-z0-9])([A-Za-z0-9]{0,50}?)Transform(?:Base)?_(?:double|float)_\d")  # plain in all
 _DEFORMABLE = re.compile(rb"Spline|Field|Kernel")
+_MAT_RECORD = struct.Struct("<5I")  # MATLAB 4: number type, rows, columns, whether complex, length of the name
 
 
 class DeformableError(InputError):
@@ -66,7 +68,7 @@ def read_transform(path: FilePath, what: str) -> sitk.Transform:
         )
     if len(content) > MAX_BYTES:
         raise InputError(f"The {what} is over the limit of {MAX_BYTES // 10**6} MB; give a rigid or affine one.")
-    if not (suffix and kinds):
+    if not (suffix and kinds) or (suffix == ".mat" and not _ends_whole(content)):
         raise damaged
     if len(kinds) > 1 and b"Composite" not in kinds:  # SimpleITK would take the first alone
         raise InputError(f"The {what} lists {len(kinds)} separate transforms; combine them into one, or keep one.")
@@ -84,6 +86,15 @@ def read_transform(path: FilePath, what: str) -> sitk.Transform:
     except (RuntimeError, UnicodeDecodeError):  # ITK's complaint may quote the file
         raise damaged from None
     return transform
+
+
+def _ends_whole(mat: bytes) -> bool:
+    """The last record, "fixed", is the centre. Slicer's SimpleITK 2.5 fills a cut-off one from stray memory."""
+    before, name, values = mat.rpartition(b"fixed\0")
+    if not name or len(before) < _MAT_RECORD.size:
+        return False
+    number_type, rows, columns, _, _ = _MAT_RECORD.unpack(before[-_MAT_RECORD.size :])
+    return len(values) >= rows * columns * (4 if number_type // 10 % 10 == 1 else 8)
 
 
 def _is_all_of(text: str, transform: sitk.Transform) -> bool:
