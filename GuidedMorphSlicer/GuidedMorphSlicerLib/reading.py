@@ -12,6 +12,7 @@ import slicer
 import vtk
 
 from guidedmorph.errors import InputError
+from guidedmorph.geometry import masks
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array
@@ -170,8 +171,7 @@ def cropped(found: Segmentation | Volume, role: str) -> Volume:
         inside = np.zeros(layers[0].values.shape if layers else (1, 1, 1), bool)
         for segment in found.segments:
             inside |= layers[segment.layer].values == segment.value
-    box = bridge.box_round(inside)
-    if not inside[box].size:
+    if not (box := masks.box_of(inside)):
         raise InputError(f"The {role} is empty; outline the gland, or propose an outline from clicks.")
     return Volume(inside[box].astype(np.uint8), layers[0].grid.block(box))
 

@@ -57,17 +57,6 @@ def corners_of(surface: Any) -> Array:
     return np.asarray(vtk_to_numpy(surface.GetPoints().GetData())[indices], float)
 
 
-def box_round(inside: Array) -> tuple[slice, ...]:
-    """Of the true voxels; empty if there are none."""
-    lines = [np.flatnonzero(inside.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
-    return tuple(slice(int(line[0]), int(line[-1]) + 1) if line.size else slice(0, 0) for line in lines)
-
-
-def centre_ras(mask: Volume) -> Array:
-    counts = [np.count_nonzero(mask.values, axis=others) for others in ((0, 1), (0, 2), (1, 2))]
-    return mask.grid.to_ras([np.average(np.arange(len(along)), weights=along) for along in counts])
-
-
 def moved(volume: Volume, matrix_ras: Array) -> Volume:
     return Volume(volume.values, volume.grid.moved(matrix_ras))
 

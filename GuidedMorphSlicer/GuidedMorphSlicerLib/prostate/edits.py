@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import vtk
 
+from guidedmorph.geometry import masks
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array, apply_matrix, translation
 from guidedmorph.geometry.volume import Volume
@@ -88,9 +89,8 @@ def _of_voxels(image: VtkImage, value: int | None, get_matrix: Any) -> tuple[int
             _centres.clear()
         values = bridge.voxels_of(image)
         inside = values != 0 if value is None else values == value
-        box = bridge.box_round(inside)
-        count, first = int(np.count_nonzero(inside[box])), [part.start for part in box[::-1]]
-        in_indices = Volume(inside[box], Grid((), translation(np.add(first, image.GetExtent()[::2]))))
-        _centres[key] = count, bridge.centre_ras(in_indices)[None] if count else np.empty((0, 3))
+        _centres[key] = 0, np.empty((0, 3))
+        if in_indices := masks.cropped(Volume(inside, Grid(inside.shape, translation(image.GetExtent()[::2])))):
+            _centres[key] = int(np.count_nonzero(in_indices.values)), masks.centre_ras(in_indices)[None]
     count, centre_ijk = _centres[key]
     return count, apply_matrix(bridge.matrix_from(get_matrix), centre_ijk)

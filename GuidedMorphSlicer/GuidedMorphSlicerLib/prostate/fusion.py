@@ -11,6 +11,7 @@ import numpy as np
 import slicer
 
 from guidedmorph.errors import InputError
+from guidedmorph.geometry import masks
 from guidedmorph.geometry.points import Points
 from guidedmorph.geometry.space import Array, apply_matrix, translation
 from guidedmorph.geometry.volume import Segmentation
@@ -18,7 +19,6 @@ from guidedmorph.io.files import FilePath
 from guidedmorph.quality.conclusion import check_usable
 from guidedmorph.targets.types import Fusion
 from GuidedMorphSlicerLib import changes, reading, writing
-from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.mouse import keeping_place_mode
 from GuidedMorphSlicerLib.naming import reworded
@@ -97,7 +97,7 @@ class GlandResult:
     @property
     def earlier_stages(self) -> dict[str, Array]:
         """Fixed point -> moving point. Unrelated coordinates would show nothing, so "none" still centres the glands."""
-        centre_ras, rigid_ras = bridge.centre_ras(self.fusion.fixed_gland or self.fusion.view), self.fusion.rigid_ras
+        centre_ras, rigid_ras = masks.centre_ras(self.fusion.fixed_gland or self.fusion.view), self.fusion.rigid_ras
         return {"centred": translation(apply_matrix(rigid_ras, centre_ras) - centre_ras), "rigid": rigid_ras}
 
     @property

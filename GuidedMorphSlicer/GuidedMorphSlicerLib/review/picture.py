@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from guidedmorph.geometry import masks
 from guidedmorph.geometry.space import Array
 from GuidedMorphSlicerLib import reading
 from GuidedMorphSlicerLib import vtk_bridge as bridge
@@ -135,7 +136,7 @@ class Picture:
         found = [np.array(row["fixed_ras"]) for row in fusion.targets if row["fixed_ras"]]
         return next(
             filter(self._scans.fixed.contains, found),
-            bridge.centre_ras(fusion.fusion.fixed_gland or fusion.fusion.view),
+            masks.centre_ras(fusion.fusion.fixed_gland or fusion.fusion.view),
         )
 
     def _first_window(self) -> list[float]:

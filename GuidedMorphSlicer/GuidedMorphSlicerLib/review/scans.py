@@ -9,6 +9,7 @@ import vtk
 
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array
+from guidedmorph.presets import PRESETS, Preset
 from GuidedMorphSlicerLib import vtk_bridge as bridge
 from GuidedMorphSlicerLib.changes import RegisteredScan, registered_scans
 from GuidedMorphSlicerLib.prostate.fusion import GlandResult
@@ -79,7 +80,8 @@ class Scans:
         fixed, moving = self.fixed.sampled(samples), self.moving.sampled(samples, self.fixed_to_moving["deformable"])
         known = fixed[np.isfinite(fixed)]
         self.usual_range = np.percentile(known, [0.1, 99.9]) if known.size else np.array([0.0, 1.0])
-        self.is_matched = self.preset != "breast-phases"  # between phases, brightness is the signal
+        # Between phases, brightness is the signal.
+        self.is_matched = not PRESETS.get(self.preset, Preset()).is_one_sitting
         scale = same_range if self.fusion else matched_scale
         self.gain, self.offset = scale(fixed, moving) if self.is_matched else (1.0, 0.0)
         self.unmatched = result.unmatched

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import slicer
 
+from guidedmorph.geometry import masks
 from guidedmorph.geometry.space import Array, translation
 from guidedmorph.geometry.volume import Volume
 from GuidedMorphSlicerLib import reading, writing
@@ -40,10 +41,10 @@ class StartEditor:
         to_local = reading.linear_from_world(moving, "MRI")
         centre_ras, moving_centre, outline = grid.centre_ras, mri_grid.moved(to_local).centre_ras, None
         if fixed_mask:
-            centre_ras = bridge.centre_ras(reading.outline(fixed_mask, "ultrasound's outline", grid))
+            centre_ras = masks.centre_ras(reading.outline(fixed_mask, "ultrasound's outline", grid))
         if moving_mask:
             outline = bridge.moved(reading.outline(moving_mask, "MRI's outline", mri_grid), to_local)
-            moving_centre = bridge.centre_ras(outline)
+            moving_centre = masks.centre_ras(outline)
         self.node = node or _new_start(fixed, moving_centre, centre_ras)
 
         borrow(scene, self.close)

@@ -77,7 +77,7 @@ class Separable:
 
 def band(matrix: Array) -> slice:
     """The columns from the first to the last that holds more than zeros."""
-    is_used = matrix.any(0)
+    is_used = np.asarray(matrix.any(0))
     return slice(int(is_used.argmax()), len(is_used) - int(is_used[::-1].argmax()))
 
 

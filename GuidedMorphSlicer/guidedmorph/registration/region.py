@@ -10,6 +10,7 @@ import torch
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
+from guidedmorph.geometry.masks import box_of
 from guidedmorph.geometry.separable import tensor
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.registration.scan import Image
@@ -48,8 +49,9 @@ class Region:
 
     @classmethod
     def of(cls, weight: Image, scan: Grid, margin_mm: float = 0.0, moving_mask: Image | None = None) -> Region:
-        has_weight = (weight.values > 0.01).cpu().numpy()
-        ends = np.array([np.flatnonzero(has_weight.any(others))[[0, -1]] for others in ((0, 1), (0, 2), (1, 2))]).T
+        box = box_of((weight.values > 0.01).cpu().numpy())
+        assert box
+        ends = np.array([(along.start, along.stop - 1) for along in box[::-1]]).T
         margin = np.outer((-1, 1), 0.5 + margin_mm / weight.grid.spacing_mm)
         block = scan.cropped_around(weight.grid.to_ras(ends + margin))
         return cls(weight, block if block.size.min() >= 4 else scan, moving_mask)
