@@ -13,21 +13,19 @@ from time import perf_counter
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from Testing.benchmarks.features.networks import step_of, task_of, untrained
 
 from guidedmorph.geometry.sampling import CPU
 from guidedmorph.geometry.volume import Volume
-from guidedmorph.io.manifest import Row
-from guidedmorph.networks.model import Model
 from guidedmorph.progress import Steps
 from guidedmorph.registration.learned.segmenting import segmented
 from guidedmorph.registration.pair import Pair
 from guidedmorph.registration.pipeline import solve
 from guidedmorph.registration.scan import Image, Scan
 from guidedmorph.settings import Settings
-from guidedmorph.training.api import task_for, train
+from guidedmorph.training.api import train
 from guidedmorph.training.generating import generate
-from guidedmorph.training.recipe import read_recipe
+from guidedmorph.training.purposes import PURPOSES
 from guidedmorph.training.synthetic import breast, prostate
 
 ARCHITECTURES = {
@@ -80,49 +78,38 @@ def _peak_gb():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
 
 
-def _task(name):
-    purpose, changes = FULL_ARCHITECTURES[name]
-    return task_for(read_recipe(purpose, "paper", changes=changes))
-
-
-def _step(name, columns):
-    task, random = _task(name), np.random.default_rng(0)
-    sample, network = task.prepare(Row(1, "1", "1", columns)), task.build()
-    batch = default_collate([task.augment(sample, random) for _ in range(task.recipe.training["batch"])])
-    optimiser, began = torch.optim.AdamW(network.parameters()), perf_counter()
-    task.loss(network, batch, 0.0)["loss"].backward()
-    optimiser.step()
-    millions = sum(weight.numel() for weight in network.parameters()) / 1e6
-    return f"{millions:.1f} million weights; a step takes {perf_counter() - began:.1f} s and {_peak_gb():.1f} GB"
+def _step(task, columns):
+    step, began = step_of(task, columns), perf_counter()
+    step()
+    return f"a step takes {perf_counter() - began:.1f} s and {_peak_gb():.1f} GB"
 
 
 @torch.inference_mode()
-def _inference(name, columns):
-    """With untrained weights, which cost the same."""
-    recipe, network = _task(name).recipe, _task(name).build().eval()
-    weights = {key: weight.numpy() for key, weight in network.state_dict().items()}
-    model = Model(recipe.purpose, recipe.architecture, recipe.preprocessing, weights)
-    began = perf_counter()
-    if name == "vnet":
+def _inference(task, columns):
+    model, began = untrained(task), perf_counter()
+    if model.purpose == "breast-segmentation":
         segmented(model, Scan(columns["fixed"], CPU), CPU)
-        return f"a scan takes {perf_counter() - began:.1f} s and {_peak_gb():.1f} GB"
-    settings = Settings("prostate" if name == "prostate" else "breast-visits", refine=False)
-    solve(Pair(columns["fixed"], columns["moving"], model=model), settings, Steps())
-    if name == "prostate":
-        return f"from scans to transforms {perf_counter() - began:.1f} s and {_peak_gb():.1f} GB"
-    whole_s, images = perf_counter() - began, torch.rand(2, 1, 2, *recipe.preprocessing["shape"])
+    else:
+        settings = Settings(PURPOSES[model.purpose].preset, refine=False)
+        solve(Pair(columns["fixed"], columns["moving"], model=model), settings, Steps())
+    millions = sum(weight.size for weight in model.weights.values()) / 1e6
+    found = f"{millions:.1f} million weights; scans to answer {perf_counter() - began:.1f} s and {_peak_gb():.1f} GB"
+    if model.purpose != "breast":
+        return found
+    network, images = task.build().eval(), torch.rand(2, 1, 2, *model.preprocessing["shape"])
     began = perf_counter()
     network(*images)
-    alone_s = perf_counter() - began
-    return f"inference takes {alone_s:.1f} s; from scans to transforms {whole_s:.1f} s and {_peak_gb():.1f} GB"
+    return f"{found}; the networks alone {perf_counter() - began:.1f} s"
 
 
 def full(names, measures=(_step, _inference)):
     for name in names:
+        purpose, changes = FULL_ARCHITECTURES[name]
+        task = task_of(purpose, "paper", changes)
         columns = (prostate if name == "prostate" else breast).pair(0, "paper")
         for measure in measures:
             with ProcessPoolExecutor(1, get_context("spawn")) as alone:  # so that each has its own peak
-                print(f"{name}: {alone.submit(measure, name, columns).result()}", flush=True)
+                print(f"{name}: {alone.submit(measure, task, columns).result()}", flush=True)
 
 
 if __name__ == "__main__":
