@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample, max_pool2d, normalize, threshold_
+from torch.nn.functional import grid_sample, max_pool2d, normalize
 
 from guidedmorph.geometry.separable import tensor
 from guidedmorph.geometry.space import Array
@@ -118,7 +118,7 @@ def _gaussian(centres_px: Tensor, count: int, sigma_px: float) -> Tensor:
     """(..., count): each centre's weight at each pixel. It is cut off, since denormal numbers are slow."""
     offsets_px = torch.arange(count, device=centres_px.device).float() - centres_px[..., None]
     exponent = offsets_px.square_().mul_(-0.5 / sigma_px**2).clamp_(min=-16)
-    return threshold_(exponent.exp_(), np.exp(-15), 0)
+    return torch.threshold_(exponent.exp_(), np.exp(-15), 0)
 
 
 def _blurred(images: Tensor, sigma_px: float) -> Tensor:
