@@ -41,7 +41,9 @@ def determinants(transform: Transform, samples: Grid, device: torch.device = CPU
         yield slice(None), torch.full(samples.shape, scale, device=device)
         return
     # A determinant is the same in any axes, and in the knots' own the spline's slopes are separable.
-    shifts_ijk = tensor(np.tensordot(field.knots.ras_to_ijk[:3, :3], field.coefficients_mm, 1), device)
+    shifts_ijk = torch.tensordot(
+        tensor(field.knots.ras_to_ijk[:3, :3], device), tensor(field.coefficients_mm, device), 1
+    )
     offsets = spline.offsets_from(field.knots, samples)
     k, j, i = (tensor(spline.basis(table), device) for table in offsets)
     dk, dj, di = (tensor(spline.basis_slope(table), device) for table in offsets)

@@ -32,9 +32,8 @@ class Field:
 
     @classmethod
     def from_ras(cls, field: SplineField, device: torch.device) -> Field:
-        return cls(
-            tensor(np.tensordot(np.linalg.inv(field.knots.axes_ras), field.coefficients_mm, 1), device), field.knots
-        )
+        to_axes = tensor(np.linalg.inv(field.knots.axes_ras), device)
+        return cls(torch.tensordot(to_axes, tensor(field.coefficients_mm, device), 1), field.knots)
 
     @classmethod
     def through(cls, shifts_ras: Callable[[Array], Array], knots: Grid, device: torch.device) -> Field:

@@ -48,7 +48,9 @@ class Lattice:
         self._modes, self._roots, sizes = [], [], []
         for count in knots.shape:
             first, second = (np.diff(np.eye(count), order, axis=0) / knot_mm**order for order in (1, 2))
-            energy, modes = np.linalg.eigh(second.T @ second + _TENSION_PER_MM2 / scale**2 * first.T @ first)
+            bending = torch.from_numpy(second.T @ second + _TENSION_PER_MM2 / scale**2 * first.T @ first)
+            # NumPy's own eigh would wake its threads, which then spin on the cores that torch needs.
+            energy, modes = (part.numpy() for part in torch.linalg.eigh(bending))
             root = np.sqrt(np.maximum(energy, 0))
             self._modes.append(tensor(modes, device))
             self._roots.append(tensor((modes * root) @ modes.T, device))
