@@ -19,6 +19,7 @@ from guidedmorph.io.manifest import read_manifest
 from guidedmorph.io.model_file import write_model
 from guidedmorph.networks.guidedmorph import GuidedMorph
 from guidedmorph.networks.loading import load_network
+from guidedmorph.networks.prostate import ProstateNetwork
 from guidedmorph.prostate_phantom import prostate_pair
 from guidedmorph.registration.learned.segmenting import segmented
 from guidedmorph.registration.scan import Scan
@@ -131,6 +132,13 @@ def test_a_stored_prostate_model_maps_points_where_it_did_when_it_was_written():
     assert raw(pair.fixed_targets.ras) == pytest.approx(
         np.array([[9.66, -14.47, -0.62], [-7.93, 1.67, 4.28]]), abs=0.05
     )
+
+
+def test_a_prostate_model_opens_with_the_unused_weights_of_an_older_monai():
+    model = read_model(STORED / "prostate-v1.safetensors")
+    unused = {"affine.vit.blocks.0.cross_attn.to_q.weight": np.ones((2, 2), np.float32)}
+    network = load_network(ProstateNetwork, replace(model, weights={**model.weights, **unused}), CPU)
+    assert network.state_dict().keys() == model.weights.keys()
 
 
 def test_a_stored_v_net_outlines_what_it_did_when_it_was_written(a_small_pair):

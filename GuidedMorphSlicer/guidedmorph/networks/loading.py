@@ -27,10 +27,12 @@ def load_network(build: Callable[[dict[str, Any]], Network], model: Model, devic
         if allowance < 0:
             raise InputError(_MISFIT)
 
+    # A transformer that was trained with an older MONAI may hold cross-attention that never ran.
+    used = {name: weight for name, weight in model.weights.items() if ".cross_attn." not in name}
     try:
         with register_module_parameter_registration_hook(count), torch.random.fork_rng(devices=()):
             network = build(model.architecture)
-        network.load_state_dict({name: torch.tensor(weight) for name, weight in model.weights.items()})
+        network.load_state_dict({name: torch.tensor(weight) for name, weight in used.items()})
     except (ArithmeticError, AssertionError, LookupError, MemoryError, RuntimeError, TypeError, ValueError):
         raise InputError(_MISFIT) from None
     return network.to(device).eval().requires_grad_(False)

@@ -66,6 +66,8 @@ class _AffineViT(nn.Module):
         voxels, patch, hidden = (architecture[name] for name in ("vit_voxels", "patch", "hidden"))
         self._voxels = voxels
         self.vit = ViT(2, voxels, patch, hidden, 4 * hidden, architecture["layers"], architecture["heads"])
+        for block in self.vit.blocks:  # older MONAI gives each block weights that it never uses
+            block.cross_attn = nn.Identity()
         last = nn.Linear(_HEAD_FEATURES, 12)
         nn.init.zeros_(last.weight)
         nn.init.zeros_(last.bias)
