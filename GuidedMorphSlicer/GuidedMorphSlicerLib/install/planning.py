@@ -24,7 +24,7 @@ class Needs:
 
 # As in pyproject.toml, which a built extension does not hold. A test keeps the two alike.
 TORCH = "torch>=2.2,<3"
-PYDICOM = "pydicom>=2.4"
+PYDICOM = "pydicom>=2.4,<4"
 LIBRARIES = Needs(("numpy>=1.26", "pillow>=10.1", "scipy>=1.13", "SimpleITK>=2.5"), 150)
 # einops is named, since finding MONAI installed says nothing of its optional parts.
 EXTRAS = {
