@@ -391,7 +391,8 @@ def test_the_requirements_are_the_projects():
         *extras.pop("mammography"),
         *extras.pop("report"),
     }
-    assert required == set(project["dependencies"])
+    for_intel_macs = {each for each in project["dependencies"] if "darwin" in each}  # its build brings that NumPy
+    assert required == set(project["dependencies"]) - for_intel_macs
     assert extras.pop("dicom") == set(project["optional-dependencies"]["dicom"])
     wanted = project["optional-dependencies"]["models"]
     spelt_out = {re.sub(r"\[.*\]", "", each) for each in wanted} | set(re.findall(r"\[(.*?)\]", " ".join(wanted)))
