@@ -1,4 +1,4 @@
-"""Time DICOM export on made-up scans of real sizes, beside SimpleITK writing the same slices with no geometry or references.
+"""Time DICOM export on made-up scans, beside SimpleITK writing the same slices with no geometry or references.
 
 python -m Testing.benchmarks.export [I J K]
 """

@@ -8,6 +8,7 @@ import subprocess
 from pathlib import Path, PureWindowsPath
 
 import dask
+import distributed  # noqa: F401 (or leaving dask.config.set would remove the defaults that it loads)
 import psutil
 import pytest
 from hypothesis import given, settings
