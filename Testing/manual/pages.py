@@ -1,6 +1,7 @@
 """The manual's pages, and the examples in them."""
 
 import re
+import shlex
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -15,3 +16,9 @@ def console_examples(heading):
     blocks = [code for language, code in FENCE.findall(section) if language == "python"]
     assert blocks
     return "\n".join(blocks)
+
+
+def commands(script):
+    """The arguments of each line of a shell example that starts `guidedmorph`."""
+    lines = re.findall(r"^(?:\S*|torchrun .* )guidedmorph (.*)", script.replace("\\\n", " "), re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
