@@ -18,7 +18,7 @@ Done = TypeVar("Done")
 def spare_the_cores() -> None:
     """For a process that only registers. Call it before NumPy and torch are imported."""
     # Threads that spin while they wait for a partner slow a job severalfold once another program takes a core.
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     if sys.platform == "linux" and (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
         # Left to itself, glibc keeps freed volumes of up to 32 MB, which adds an eighth to a usual job's memory.
         tune(_M_MMAP_THRESHOLD, 16_000_000)
