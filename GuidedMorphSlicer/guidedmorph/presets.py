@@ -35,7 +35,7 @@ PRESETS = {
         finds_breast=True,
         volume_stiffness_mm=2,
         stage1=(Level(5, 16, 4, 2.0), Level(3.2, 11, 4, 1.5)),
-        stage2=(Level(2.1, 8.5, 3, 1.2), Level(1.5, 7.5, 2, 1.2)),
+        stage2=(Level(2.1, 8.5, 3, 1.2), Level(1.5, 7.5, 3, 1.2)),
         is_one_sitting=True,
     ),
     # Lungs change their volume, and move far.

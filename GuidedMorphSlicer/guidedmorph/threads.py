@@ -9,6 +9,7 @@ from typing import TypeVar
 
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 _MOST_THREADS = 8  # more would only queue for the interpreter
 
 Part = TypeVar("Part")
@@ -19,7 +20,7 @@ def spare_the_cores() -> None:
     """For a process that only registers. Call it before NumPy and torch are imported."""
     # Threads that spin while they wait for a partner slow a job severalfold once another program takes a core.
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
-    if sys.platform == "linux" and (tune := getattr(ctypes.CDLL(None), "mallopt", None)):
+    if tune := getattr(_LIBC, "mallopt", None):
         # Left to itself, glibc keeps freed volumes of up to 32 MB, which adds an eighth to a usual job's memory.
         tune(_M_MMAP_THRESHOLD, 16_000_000)
         tune(_M_TRIM_THRESHOLD, 64_000_000)
@@ -28,6 +29,12 @@ def spare_the_cores() -> None:
         os.environ[_BLAS_THREADS] = "1"
         import_module("numpy")
         del os.environ[_BLAS_THREADS]
+
+
+def give_back_memory() -> None:
+    """Before a job's largest arrays are made: glibc would not reuse the holes that smaller ones left."""
+    if trim := getattr(_LIBC, "malloc_trim", None):
+        trim(ctypes.c_size_t(0))
 
 
 def in_threads(work: Callable[[Part], Done], parts: Iterable[Part]) -> list[Done]:

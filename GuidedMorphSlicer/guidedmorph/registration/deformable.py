@@ -19,7 +19,7 @@ _UNDERESTIMATE = 0.75  # noise inflates the images' Hessian; steps diverge at 0.
 _DAMPING = 0.003
 _LONGEST_STEP_VOXELS = 1.5
 _INNER_STEPS = 8
-_MOMENTUM = 0.4  # lumping the Hessian on to the knots makes fine detail converge slowly
+_MOST_MOMENTUM = 0.5  # lumping the Hessian on to the knots makes fine detail converge slowly
 
 
 class FieldFit:
@@ -70,8 +70,10 @@ class FieldFit:
             lambda force: self.lattice.filtered(force * gain_of_knots, gain_of_modes).mul_(gain_of_knots),
             -(pull + penalties.gradient),
         )
-        if self._last_step is not None:
-            step.add_(self._last_step, alpha=_MOMENTUM)
+        if (last := self._last_step) is not None:
+            # Only where the field is still on its way, or a motion that one step found would be overshot.
+            onward, before = (self.lattice.near((moved * last).sum(0)) for moved in (step, last))
+            step.addcmul_(last, onward.div_(before + 1e-12).clamp_(0, _MOST_MOMENTUM))
         self._last_step = step
         step /= (step.square().sum(0).sqrt() / self._longest_mm).clamp(min=1)
         return Field(field.shift_mm + step, field.knots)

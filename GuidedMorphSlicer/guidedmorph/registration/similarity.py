@@ -108,7 +108,7 @@ class ImageTerm:
         fixed, (k_mm, j_mm, i_mm) = self.fixed.values, self.fixed.grid.spacing_mm[::-1]
         # The mean of both images' gradients converges faster than either.
         sums = ((slab, warped.add_(fixed[slab]), weight) for slab, warped, weight in self._slabs(places, bases))
-        one, before, columns = fixed.new_ones(()), fixed[:0], []
+        one, before, products, columns = fixed.new_ones(()), fixed[:0], fixed[:0], []
         for (slab, both, weight), (_, after, _) in pairwise(chain(sums, [(slice(0), fixed[:0], one)])):
             residual = both.sub(fixed[slab], alpha=2)
             k = slope(torch.cat([before, both, after[:1]]), 0, 2 * k_mm)[len(before) :][: len(both)]
@@ -118,7 +118,8 @@ class ImageTerm:
             wk, wj, wi = weight * k, weight * j, weight * i
             factors = [(wk, residual), (wj, residual), (wi, residual), (wk, k), (wk, j), (wk, i), (wj, j), (wj, i)]
             factors += [(wi, i), (weight, squared), (weight, one)]
-            products = both.new_empty(len(factors), *residual.shape)
+            if products.shape[1:] != both.shape:
+                products = both.new_empty(len(factors), *both.shape)
             for (a, b), product in zip(factors, products, strict=True):
                 torch.mul(a, b, out=product)
             columns.append(gather.j(gather.i(products)))

@@ -20,6 +20,7 @@ from guidedmorph.registration.protection import Protection
 from guidedmorph.registration.scan import Image
 from guidedmorph.registration.similarity import ImageTerm, is_as_good
 from guidedmorph.settings import Settings
+from guidedmorph.threads import give_back_memory
 
 _CLOSE_MM = 4.0  # levels finer than this start within a voxel or so of the answer
 _LEAST_KNOT_VOXELS = 3
@@ -62,6 +63,8 @@ class Stages:
                 Guidance(None) if self.inverted else automatic_guidance(self._comparison, voxel_mm, self._settings)
             )
         for level in levels:
+            if level is levels[-1]:
+                give_back_memory()
             self._solve(level, guidance, schedule)
 
     def knots(self, level: Level, block: Grid) -> Grid:
@@ -89,15 +92,16 @@ class Stages:
                 if inverted and inverted.is_signed(voxel_mm):
                     term = inverted.with_local_signs(compared, compared.through(self._affine_ras, self.field))
                 held = self._protection.held(self.field)
-                free = term.weight
-                if held.any():
-                    free = Image(1 - held, self.field.knots).on_parallel(term.fixed.grid).mul_(free)
-            weight = free if mask is None else free.addcmul(free, mask, value=alpha).div_(1 + alpha * covered)
+            weight = Image((1 - held) / (1 + alpha * covered), self.field.knots).on_parallel(term.fixed.grid)
+            weight *= term.weight
+            if mask is not None:
+                weight.addcmul_(weight, mask, value=alpha)
             terms = [term.reweighted(weight), *outlines]
             if guides:
                 terms.append(guides.reweighted(guides.weight * alpha))
             is_close = level.voxel_mm < _CLOSE_MM and not inverted
             self.field = fit.stepped(self.field, terms, self._points, held, level.outlier, is_close=is_close)
+            del weight, terms  # before the next ones are made, at what is the job's peak of memory
         return term
 
     def _term(self, voxel_mm: float) -> ImageTerm:
