@@ -61,7 +61,7 @@ def test_a_lesion_has_its_true_size_and_shape_in_each_plane_and_its_shrinking_sh
             assert_allclose(np.ptp(outline_xy(figure, kind), axis=0) * mm_per_pixel(figure), diameter_mm, atol=2)
         x, y = (outline_xy(figure, "fixed").mean(0) + np.array([11 / mm_per_pixel(figure), 0])).astype(int)
         red, green, _ = pixels(figure)[y, x]
-        assert green > red + 80
+        assert red > green + 80
 
 
 def test_a_lesion_to_the_right_front_and_head_is_drawn_at_the_top_left_of_its_organ(the_page):

@@ -169,7 +169,7 @@ def test_an_unrefined_breast_result_is_never_good_even_once_it_is_corrected(a_sm
 def test_a_missing_extra_names_its_install_command(a_file, monkeypatch):
     monkeypatch.setattr("guidedmorph.extras.find_spec", lambda name: name != "matplotlib")
     assert read_model(a_file).purpose == "breast"
-    with pytest.raises(InputError, match=r'needs matplotlib; install with: pip install "guidedmorph\[train\]"'):
+    with pytest.raises(InputError, match=r'needs matplotlib; .* pip install "\.\[train\]"'):
         guidedmorph.train("manifest.csv", out="run")
 
 

@@ -27,7 +27,7 @@ def draw_before_and_after(path: Path, phantom: PhantomPair, result: Result) -> N
         caption = f"{when.capitalize()}: mean landmark error {result.report['tre_mm'][when]['mean']:.2f} mm"
         pen.text(((column + 0.5) * width, _CAPTION_PIXELS / 2), caption, anchor="mm")
     legend = (
-        "Simulated scans: fixed in magenta, moving in green, grey where they agree. Only the breasts drive the fit."
+        "Simulated scans: fixed in green, moving in magenta, grey where they agree. Only the breasts drive the fit."
     )
     pen.text((width, height + 1.5 * _CAPTION_PIXELS), legend, fill="silver", anchor="mm")
     picture.save(path)

@@ -16,6 +16,7 @@ from guidedmorph.delivery.encoding import as_text, decimals
 from guidedmorph.delivery.images import Derivation, plane_tags, slice_positions_lps
 from guidedmorph.delivery.scans import Instance, Scan, reindexed, series_reference
 from guidedmorph.errors import InputError
+from guidedmorph.extras import how_to_install
 from guidedmorph.geometry.space import Array, swap_ras_lps
 from guidedmorph.geometry.volume import Segment, Segmentation
 
@@ -31,10 +32,7 @@ def why_no_seg() -> str | None:
             "use that Slicer or upgrade pydicom, or export without the segmentations."
         )
     if not find_spec("highdicom"):
-        return (
-            'DICOM SEG needs highdicom; install with: pip install "guidedmorph[dicom]", '
-            "or export without the segmentations."
-        )
+        return f"DICOM SEG needs highdicom; export without the segmentations or, {how_to_install('dicom')}"
     return None
 
 

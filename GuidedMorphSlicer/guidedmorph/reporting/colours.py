@@ -17,9 +17,9 @@ def grey(brightness: Array) -> Array:
 
 
 def overlay(fixed: Array, moving: Array) -> Array:
-    """Magenta and green, which add up to grey where the scans agree."""
-    magenta = grey(fixed)
-    return np.stack([magenta, grey(moving), magenta], axis=-1)
+    """Green and magenta, as in the panel, which add up to grey where the scans agree."""
+    magenta = grey(moving)
+    return np.stack([magenta, grey(fixed), magenta], axis=-1)
 
 
 def subtraction(difference: Array) -> Array:

@@ -51,7 +51,7 @@ def render(
 
 
 def thumbnail(result: Result, fixed: Volume, moving: Volume) -> str:
-    """The `src` of a small axial overlay after alignment: fixed in magenta and moving in green."""
+    """The `src` of a small axial overlay after alignment: fixed in green and moving in magenta."""
     scans = scenes.Scans(result, fixed, moving)
     (cut,) = scenes.cuts(scans, *scans.organ, _THUMBNAIL_PIXELS, ["axial"])
     return data_url(cut.overlay(cut.after))
