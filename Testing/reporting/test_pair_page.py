@@ -122,7 +122,7 @@ def test_scans_that_the_transform_leaves_far_apart_still_get_a_page(two_visits):
     nothing = {"before": None, "after": None, "after_by_axis": dict.fromkeys("ras"), "used": 0, "points": []}
     report = result.report | {"tre_mm": nothing, "inverse_error_mm": None, "match": {}}
     page = render(replace(result, report=report), two_visits.fixed, two_visits.moving, **two_visits.lesions)
-    assert np.percentile(pixels(figures(page, "overlay", "after")[0])[..., 1], 99) < 10
+    assert np.percentile(pixels(figures(page, "overlay", "after")[0])[..., 0], 99) < 10
 
 
 def test_unmatched_tissue_is_pictured_wherever_it_lies(two_visits):
