@@ -69,3 +69,13 @@ def test_a_map_does_the_same_in_ras_and_lps(seed):
     assert_allclose(
         apply_matrix(swap_matrix_ras_lps(matrix), points.lps), swap_ras_lps(apply_matrix(matrix, points.ras))
     )
+
+
+def test_a_grid_follows_a_change_to_its_matrix(seed):
+    grid = oblique_grid(np.random.default_rng(seed))
+    spacing_mm, origin_ras = grid.spacing_mm, grid.to_ras((0, 0, 0))
+    assert_allclose(grid.to_ijk(origin_ras), 0, atol=1e-9)
+    grid.ijk_to_ras[:3, 3] += grid.ijk_to_ras[:3, 0]
+    grid.ijk_to_ras[:3, :3] *= 2
+    assert_allclose(grid.to_ijk(origin_ras), (-0.5, 0, 0), atol=1e-9)
+    assert_allclose(grid.spacing_mm, 2 * spacing_mm)

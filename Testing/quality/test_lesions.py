@@ -146,3 +146,11 @@ def test_a_stray_voxel_and_a_cut_off_outline_are_noted():
     visit.lesions.layers[0].values[0, 40, 50] = 1
     parts, edge, *_ = table(visit, visit)[0]["notes"]
     assert "2 separate parts" in parts and "edge of its scan" in edge
+
+
+def test_the_manuals_way_to_measure_a_segment_without_registering():
+    grid, segment = oblique_grid(np.random.default_rng(0)), Segment(0, 3, "mass")
+    values = np.zeros(grid.shape, np.uint8)
+    values[1:3, 2:5, 1:5] = 3
+    mask = lesions.lesion_masks(Segmentation((Volume(values, grid),), (segment,)))[segment]
+    assert lesions.volume_mm3(mask) == pytest.approx(24 * grid.spacing_mm.prod())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 
 import numpy as np
@@ -36,7 +35,7 @@ class Grid:
     def size(self) -> Array:
         return np.array(self.shape[::-1])
 
-    @cached_property
+    @property
     def spacing_mm(self) -> Array:
         return np.linalg.norm(self.ijk_to_ras[:3, :3], axis=0)
 
@@ -49,7 +48,7 @@ class Grid:
         """The unit vectors of the array axes (k, j, i), as columns."""
         return np.asarray(self.ijk_to_ras[:3, :3] / self.spacing_mm)[:, ::-1]
 
-    @cached_property
+    @property
     def ras_to_ijk(self) -> Array:
         return np.linalg.inv(self.ijk_to_ras)
 

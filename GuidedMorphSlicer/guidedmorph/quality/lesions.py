@@ -8,9 +8,11 @@ import math
 import numpy as np
 from scipy import ndimage
 
-from guidedmorph.geometry.masks import cropped, values_at, volume_mm3, voxels_ras
+from guidedmorph.geometry.masks import cropped, lesion_masks, values_at, volume_mm3, voxels_ras
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Volume
+
+__all__ = ["enhancement_percent", "lesion_masks", "longest_diameter_mm", "mean_intensity", "volume_mm3"]  # the manual's
 
 SURROUNDINGS_MM = (4.0, 12.0)  # the gap leaves out the lesion's blurred rim
 _INTENSITY_SAMPLES = 250_000
