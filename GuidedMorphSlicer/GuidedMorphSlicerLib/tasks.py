@@ -129,7 +129,7 @@ def model(request: dict[str, Any], on_progress: Progress) -> dict[str, Any]:
     found = _kept_model(request["path"])
     if request["preset"]:
         as_models(found, request["preset"])
-    import_module("monai.networks.nets")  # seconds that the first registration would otherwise wait
+    import_module("guidedmorph.networks.monai_parts")  # seconds that the first registration would otherwise wait
     return {"purpose": found.purpose, "validation": found.validation}
 
 

@@ -5,13 +5,13 @@ from itertools import pairwise
 from typing import Any
 
 import torch
-from monai.networks.nets.voxelmorph import VoxelMorphUNet
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool3d
 
 from guidedmorph.geometry.blur import gaussians
 from guidedmorph.geometry.separable import tensor
 from guidedmorph.networks.flows import box, filtered, warped
+from guidedmorph.networks.monai_parts import VoxelMorphUNet
 from guidedmorph.networks.transmorph import TransMorph, convolution
 
 BACKBONES = ("voxelmorph", "transmorph")
@@ -61,7 +61,7 @@ class _Stage(nn.Module):
         nn.init.normal_(head.weight, 0, 1e-5)
         assert head.bias is not None
         nn.init.zeros_(head.bias)
-        self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last_3d)
 
     def forward(self, fixed: Tensor, moving: Tensor) -> Tensor:
         images = [fixed[:, 0], moving[:, 0]]

@@ -42,7 +42,7 @@ class Detector(nn.Module):
             nn.ReLU(),
             nn.Conv2d(_HEAD_CHANNELS, 4, 1),
         )
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, pictures: Tensor, enlargement: float | None = None) -> tuple[Tensor, Tensor]:
         """Each cell's vote (B, 4, rows, columns): its logit, a centre's x and y, and the log of a radius in pixels.

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
-from monai.networks.nets.regunet import LocalNet
-from monai.networks.nets.vit import ViT
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool3d, affine_grid, grid_sample
 
+from guidedmorph.networks.monai_parts import LocalNet, ViT
 from guidedmorph.networks.precision import quick_precision
 
 _TOKEN_FEATURES, _HEAD_FEATURES = 16, 128

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 
 import torch
-from monai.networks.blocks.convolutions import Convolution
-from monai.networks.blocks.patchembedding import PatchEmbed
-from monai.networks.nets.swin_unetr import BasicLayer, PatchMergingV2
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
+
+from guidedmorph.networks.monai_parts import BasicLayer, Convolution, PatchEmbed, PatchMergingV2
 
 
 def convolution(inputs: int, outputs: int, stride: int = 1) -> nn.Module:

@@ -3,9 +3,9 @@
 from typing import Any
 
 import torch
-from monai.networks.nets.vnet import DownTransition, InputTransition, UpTransition
 from torch import Tensor, nn
 
+from guidedmorph.networks.monai_parts import DownTransition, InputTransition, UpTransition
 from guidedmorph.networks.precision import quick_precision
 
 TISSUES = ("breast", "dense")
@@ -34,7 +34,7 @@ class VNet(nn.Module):
         # MONAI's own last block squeezes to two normalised channels, through which a rare tissue is learnt very slowly.
         self.last = nn.Conv3d(widths[1], len(TISSUES), 1)
         self.last.bias = nn.Parameter(torch.tensor(_USUAL_SHARES).logit())
-        self.to(memory_format=torch.channels_last_3d)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last_3d)
 
     def forward(self, image: Tensor) -> Tensor:
         skips = [self.first(image).contiguous(memory_format=torch.channels_last_3d)]

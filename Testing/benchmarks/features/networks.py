@@ -10,7 +10,6 @@ from functools import cache
 
 import numpy as np
 import torch
-from monai.networks.nets import LocalNet, VoxelMorph
 from Testing.benchmarks.features import prostate, volumes
 from Testing.benchmarks.features.measuring import Row, command
 from torch.utils.data import default_collate
@@ -21,6 +20,7 @@ from guidedmorph.io import manifest
 from guidedmorph.io.images import write_volume
 from guidedmorph.io.model_file import write_model
 from guidedmorph.networks.model import Model
+from guidedmorph.networks.monai_parts import LocalNet, VoxelMorph
 from guidedmorph.registration.learned.segmenting import segmented
 from guidedmorph.registration.scan import Scan
 from guidedmorph.training.api import task_for
