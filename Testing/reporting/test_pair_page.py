@@ -164,7 +164,9 @@ def test_a_target_is_drawn_with_its_margin_and_listed_in_lps(a_fusion):
         across_mm = np.ptp(outline_xy(figure, "margin"), axis=0) * mm_per_pixel(figure)
         assert_allclose(across_mm, 2 * row["margin_mm"], atol=1)
     listed = re.search(r"1 \(point\) (\S+) (\S+) (\S+) (\S+)", words(page).replace("\N{MINUS SIGN}", "-")).groups()
-    assert_allclose(np.array(listed[:3], float), a_fusion.pair.fixed_targets.lps[0], atol=2)
+    listed_lps = np.array(listed[:3], float)
+    assert_allclose(listed_lps, np.multiply(row["fixed_ras"], (-1, -1, 1)), atol=0.051)
+    assert np.linalg.norm(listed_lps - a_fusion.pair.fixed_targets.lps[0]) < row["margin_mm"]
     assert float(listed[3]) == round(row["margin_mm"], 1) and 'id="target-3"' in page
 
 
