@@ -1,5 +1,7 @@
 import subprocess
 import sys
+from importlib.util import find_spec
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +11,19 @@ from Testing.registration.solving import known_solution
 
 from guidedmorph.io.points import write_points
 from guidedmorph.phantom import breast_pair, scan_grid
+
+HAS_SLICER = find_spec("slicer") is not None
+SLICER_FOLDERS = ["panel", "slicer_side"]
+collect_ignore = [] if HAS_SLICER else SLICER_FOLDERS
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.relative_to(Path(__file__).parent).parts[0] in SLICER_FOLDERS:
+            item.add_marker("slicer")
+        if item.get_closest_marker("slicer") and not HAS_SLICER:
+            item.add_marker(pytest.mark.skip(reason="needs slicer-core, which is in .venv-slicer"))
 
 
 @pytest.fixture(scope="session")

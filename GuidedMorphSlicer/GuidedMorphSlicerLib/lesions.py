@@ -7,7 +7,7 @@ from GuidedMorphSlicerLib import tables
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
-Lesion = dict[str, Any]
+type Lesion = dict[str, Any]
 
 TITLES = (_("Measure"), _("Prior"), _("Current"), _("Change"))
 _ENHANCEMENT = {"baseline": _("Enhancement (%)"), "surroundings": _("Against surroundings (%)")}

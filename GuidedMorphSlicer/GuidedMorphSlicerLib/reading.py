@@ -32,7 +32,7 @@ FRAME_LABELS = "MultiVolume.FrameLabels"
 BINARY_LABELMAP = "Binary labelmap"
 REFERENCE_GEOMETRY = "Reference image geometry"
 
-Mask = Node | tuple[Node, str]
+type Mask = Node | tuple[Node, str]
 
 _MODEL_VOXEL_MM, _MOST_MODEL_VOXELS = 0.5, 200  # the latter along one axis
 _KIND_NAMES = {VOLUME: "volume", SEGMENTATION: "segmentation", MARKUPS: "markups", TRANSFORM: "transform"}

@@ -7,7 +7,7 @@ import vtk
 
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
-Columns = Mapping[str, tuple[type, Sequence[object]]]
+type Columns = Mapping[str, tuple[type, Sequence[object]]]
 
 
 def as_text(titles: Sequence[str], rows: Sequence[Sequence[str]]) -> Columns:

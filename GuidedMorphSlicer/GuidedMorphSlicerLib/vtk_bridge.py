@@ -1,6 +1,6 @@
 """The engine's volumes and transforms as VTK objects, and back. Both sides work in RAS millimetres."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import slicer
@@ -14,10 +14,10 @@ from guidedmorph.geometry.transform import Transform
 from guidedmorph.geometry.volume import Volume
 
 # Slicer's wrapped classes have no type information.
-Node: TypeAlias = Any
-Scene: TypeAlias = Any
-VtkImage: TypeAlias = Any
-VtkTransform: TypeAlias = Any
+type Node = Any
+type Scene = Any
+type VtkImage = Any
+type VtkTransform = Any
 
 
 def vtk_matrix(matrix: Array) -> Any:

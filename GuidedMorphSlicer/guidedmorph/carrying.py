@@ -20,7 +20,7 @@ from guidedmorph.io.files import FilePath, check_writable, is_among, replacing, 
 from guidedmorph.kinds import is_label_map
 from guidedmorph.settings import Settings
 
-Item = Volume | Segmentation | Points
+type Item = Volume | Segmentation | Points
 KINDS = ("auto", "scan", "labels")
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TypeAlias
 
 from guidedmorph import extras, inputs
 from guidedmorph.errors import InputError
@@ -12,7 +11,7 @@ from guidedmorph.io.files import FilePath
 from guidedmorph.io.model_file import checked, read_model
 from guidedmorph.networks.model import Model
 
-ModelSource: TypeAlias = "FilePath | Model"
+type ModelSource = FilePath | Model
 
 # For each purpose: the preset that takes it, and its place in a Pair.
 _USES = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -30,10 +30,10 @@ from guidedmorph.settings import Settings
 if TYPE_CHECKING:
     import SimpleITK as sitk
 
-ImageSource: TypeAlias = "FilePath | sitk.Image | Volume"
-LabelSource: TypeAlias = "ImageSource | Segmentation"
-PointSource: TypeAlias = "FilePath | Points"
-MatrixSource: TypeAlias = "FilePath | sitk.Transform | Array"
+type ImageSource = FilePath | sitk.Image | Volume
+type LabelSource = ImageSource | Segmentation
+type PointSource = FilePath | Points
+type MatrixSource = FilePath | sitk.Transform | Array
 
 MAX_LESIONS = 200
 

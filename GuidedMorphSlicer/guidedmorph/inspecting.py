@@ -27,7 +27,7 @@ from guidedmorph.io.results import load_registration
 from guidedmorph.io.settings_file import read_settings
 from guidedmorph.io.transforms import DeformableError, matrix_ras_of, read_transform
 
-Facts = dict[str, Any]
+type Facts = dict[str, Any]
 
 _WHAT = "file"
 _TRANSFORMS = (".h5", ".hdf5", ".tfm", ".mat")

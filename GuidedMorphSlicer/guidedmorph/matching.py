@@ -8,7 +8,7 @@ from __future__ import annotations
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -31,8 +31,8 @@ if TYPE_CHECKING:
 
     from guidedmorph.mammography.matcher import Candidate, Matcher, Seen
 
-ViewSource: TypeAlias = "FilePath | sitk.Image | Array | View"
-Answer = dict[str, Any]
+type ViewSource = FilePath | sitk.Image | Array | View
+type Answer = dict[str, Any]
 
 SHIPPED_MODELS = {"mammography": "matcher.safetensors", "mammography-dense": "dense.safetensors"}  # by purpose
 OTHER: dict[Kind, Kind] = {"cc": "mlo", "mlo": "cc"}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import perf_counter
 
-Progress = Callable[[str, float], None]
+type Progress = Callable[[str, float], None]
 """Called with the name of the step that begins and the share of the whole job done so far."""
 
 _SHARE_DONE_AT_START = {

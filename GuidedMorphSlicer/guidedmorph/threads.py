@@ -5,15 +5,11 @@ import os
 import sys
 from collections.abc import Callable, Iterable
 from importlib import import_module
-from typing import TypeVar
 
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 _LIBC = ctypes.CDLL(None) if sys.platform == "linux" else None
 _MOST_THREADS = 8  # more would only queue for the interpreter
-
-Part = TypeVar("Part")
-Done = TypeVar("Done")
 
 
 def spare_the_cores() -> None:
@@ -37,7 +33,7 @@ def give_back_memory() -> None:
         trim(ctypes.c_size_t(0))
 
 
-def in_threads(work: Callable[[Part], Done], parts: Iterable[Part]) -> list[Done]:
+def in_threads[Part, Done](work: Callable[[Part], Done], parts: Iterable[Part]) -> list[Done]:
     """For work in NumPy, which lets other threads run. It keeps to torch's limit on threads, or to OMP_NUM_THREADS."""
     from concurrent.futures import ThreadPoolExecutor
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import SimpleITK as sitk
-import slicer
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import ndimage
 from Testing.geometry.awkward import about_centre, itk_image, oblique_grid
@@ -72,8 +71,11 @@ def test_every_form_of_the_transform_agrees(written):
         assert_allclose(mapped(transform, fixed.lps), expected, atol=1e-3)
 
 
+@pytest.mark.slicer
 @pytest.mark.parametrize("name", ["transform.h5", "displacement.nrrd"])
 def test_slicer_reads_the_saved_transform_in_the_right_direction(written, a_small_pair, name):
+    import slicer
+
     result, out = written
     scene = slicer.vtkMRMLScene()
     node = scene.AddNewNodeByClass("vtkMRMLTransformNode")

@@ -1,5 +1,6 @@
 """All that a batch decides before it starts a worker."""
 
+import ntpath
 import os
 import re
 import shutil
@@ -33,7 +34,7 @@ AWKWARD_IDS = st.lists(
 @given(AWKWARD_IDS, AWKWARD_IDS)
 def test_every_id_gets_a_folder_of_its_own_that_any_system_takes(one, other):
     name = store.folder_name(one)
-    assert PureWindowsPath(name).parts == (name,) and not PureWindowsPath(name).is_reserved()
+    assert PureWindowsPath(name).parts == (name,) and not ntpath.isreserved(name)
     assert not re.search(r'[<>:"|?*]|^\.|[. ]$', name) and len(name.encode()) <= 120
     assert name.lower() not in (store.TABLE, store.PAGE, store.STATE)
     assert folded(name) != folded(store.folder_name(other)) or folded(one) == folded(other)

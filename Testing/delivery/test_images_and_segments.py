@@ -63,6 +63,7 @@ def overlapping_labels():
     return Segmentation((Volume(first, grid), Volume(second, grid)), segments)
 
 
+@pytest.mark.slicer
 def test_a_warped_prior_is_filed_as_derived_in_the_current_study_and_reads_back_exactly(a_pair, tmp_path):
     named = {"SpecificCharacterSet": "ISO_IR 100", "PatientName": "Müller^Zoë"}
     pair = a_pair(named, named | {"SpecificCharacterSet": "ISO_IR 192", "SeriesDescription": "T1 früh"})

@@ -53,6 +53,7 @@ def with_lesions(result, **masks):
     return replace(result, fusion=replace(result.fusion, targets=targets), report=result.report | {"targets": rows})
 
 
+@pytest.mark.slicer
 def test_an_ultrasound_without_geometry_is_copied_and_all_lies_on_the_copy(a_fusion, tmp_path):
     phantom, result, mri = a_fusion
     ultrasound = phantoms.ultrasound(phantom.fixed.values, FrameOfReferenceUID=None, StudyInstanceUID="1.2.3.9")

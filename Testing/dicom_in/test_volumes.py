@@ -18,6 +18,8 @@ from guidedmorph.io.itk import layers_of
 from guidedmorph.io.series import is_series, read_frames, write_sequence
 from guidedmorph.series.reading import read_visit
 
+pytestmark = pytest.mark.both
+
 OTHER_STUDY = {"StudyInstanceUID": "1.2.3", "StudyDate": "20250101"}
 
 
@@ -49,8 +51,9 @@ def test_a_series_is_read_as_simpleitk_reads_it(tmp_path):
     assert_same(read(tmp_path), by_itk(tmp_path))
 
 
+@pytest.mark.slicer
 def test_slicer_reads_the_same_voxels_in_the_same_places(tmp_path):
-    slicer = pytest.importorskip("slicer")
+    import slicer
     import vtk
     from vtk.util.numpy_support import vtk_to_numpy
 

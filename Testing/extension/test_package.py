@@ -68,6 +68,7 @@ def test_files_added_after_configuring_are_installed_too(built):
     assert files_in(built.install("second")).keys() == built.expected.keys() | added
 
 
+@pytest.mark.slicer
 def test_the_installed_module_loads_with_its_own_engine(built):
     code = "import GuidedMorphSlicer as m, guidedmorph; m.GuidedMorphSlicerTest.runTest; print(guidedmorph.__file__)"
     engine = run(sys.executable, "-B", "-X", "utf8", "-c", code, cwd=built.installed, encoding="utf-8")

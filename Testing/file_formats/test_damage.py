@@ -31,6 +31,8 @@ from guidedmorph.networks.model import Model
 from guidedmorph.settings import CHOICES
 from guidedmorph.targets.types import Fusion, Target
 
+pytestmark = pytest.mark.both
+
 STORED = Path(__file__).parent / "stored"
 TFM = "Transform: AffineTransform_double_3_3\nParameters: 0 1 0 -1 0 0 0 0 1 4 5 6\nFixedParameters: 10 20 30\n"
 

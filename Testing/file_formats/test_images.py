@@ -11,6 +11,8 @@ from guidedmorph.errors import InputError
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from guidedmorph.inputs import as_image, as_scan
 
+pytestmark = pytest.mark.both
+
 
 @pytest.fixture
 def a_scan():
@@ -113,6 +115,7 @@ def through_slicer(source, target):
     return [segments.GetNthSegment(n).GetName() for n in range(segments.GetNumberOfSegments())]
 
 
+@pytest.mark.slicer
 @pytest.mark.parametrize("layers", [1, 2])
 def test_segments_survive_being_opened_and_saved_by_slicer(overlapping_segments, layers, tmp_path):
     ours = Segmentation(overlapping_segments.layers[:layers], overlapping_segments.segments[: layers + 1])

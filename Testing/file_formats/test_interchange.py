@@ -5,13 +5,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import SimpleITK as sitk
-import slicer
 from numpy.testing import assert_allclose
 from Testing.geometry.awkward import FLIP, about_centre, points_in
 
 import guidedmorph
 from guidedmorph.geometry.space import apply_matrix
 from guidedmorph.inputs import as_matrix_ras
+
+pytestmark = pytest.mark.both
 
 TRANSFORMS = ("transform.h5", "transform-inverse.h5", "displacement.nrrd")
 LINEAR = about_centre([[0.8, -0.6, 0.1], [0.6, 0.9, 0], [0, 0.2, 1.1]], (4, -7, 2))
@@ -32,6 +33,8 @@ def stored(its_files, tmp_path_factory):
 
 
 def opened_in_slicer(path):
+    import slicer
+
     scene = slicer.vtkMRMLScene()
     node, storage = map(scene.AddNewNodeByClass, ("vtkMRMLTransformNode", "vtkMRMLTransformStorageNode"))
     storage.SetFileName(str(path))
@@ -45,6 +48,7 @@ def assert_same_scan(theirs, ours):
     assert len(differences) > ours.size / 4 and np.percentile(differences, 99) < 1 + 1e-3 * ours.max()
 
 
+@pytest.mark.slicer
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_slicer_sends_points_where_we_do(stored, name):
     starts, ends = stored.points[name]
@@ -79,8 +83,11 @@ def test_simpleitk_warps_the_scan_as_we_do(stored, its_files):
     assert_same_scan(sitk.GetArrayFromImage(theirs), stored.warped)
 
 
+@pytest.mark.slicer
 @pytest.mark.parametrize("suffix", [".h5", ".tfm", ".txt", ".mat"])
 def test_a_linear_transform_that_slicer_saved_is_read_in_its_direction(suffix, tmp_path):
+    import slicer
+
     scene = slicer.vtkMRMLScene()
     node, storage = map(scene.AddNewNodeByClass, ("vtkMRMLLinearTransformNode", "vtkMRMLTransformStorageNode"))
     node.SetMatrixTransformFromParent(slicer.util.vtkMatrixFromArray(LINEAR))
@@ -90,6 +97,7 @@ def test_a_linear_transform_that_slicer_saved_is_read_in_its_direction(suffix, t
     assert_allclose(as_matrix_ras(renamed, "transform"), LINEAR, atol=1e-9)
 
 
+@pytest.mark.slicer
 def test_a_composite_of_linear_transforms_from_windows_is_read_as_slicer_reads_it(tmp_path):
     parts = [sitk.Euler3DTransform((5, 60, -7), 0.1, 0.2, -0.3, (1, 2, 3)), sitk.TranslationTransform(3, (9, 0, 1))]
     parts.append(sitk.AffineTransform(LINEAR[:3, :3].ravel().tolist(), (3, 1, 4), (10, -20, 30)))

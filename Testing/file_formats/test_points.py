@@ -3,7 +3,6 @@ import json
 
 import numpy as np
 import pytest
-import slicer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
@@ -76,8 +75,11 @@ def test_a_bad_point_list_is_refused_with_its_cause(name, text, cause, tmp_path)
         read(tmp_path, name, text, "lps")
 
 
+@pytest.mark.slicer
 @pytest.mark.parametrize("suffix", [".mrk.json", ".fcsv"])
 def test_points_survive_being_opened_and_saved_by_slicer(suffix, tmp_path):
+    import slicer
+
     ours = Points.from_ras([*RAS, [np.nan] * 3], ('nipple, "left"', "lésion", "not placed"))
     write_points(tmp_path / f"ours{suffix}", ours)
     scene, node = slicer.vtkMRMLScene(), slicer.vtkMRMLMarkupsFiducialNode()

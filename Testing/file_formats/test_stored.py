@@ -15,6 +15,8 @@ from guidedmorph.io.results import load_registration
 from guidedmorph.io.settings_file import read_settings, write_settings
 from guidedmorph.job import read_job
 
+pytestmark = pytest.mark.both
+
 STORED = Path(__file__).parent / "stored"
 CHOSEN = Settings("general", "stage1", "squared-error", "mask", 2.5, 85.0, 0.5, "nearest", "cpu")
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import SimpleITK as sitk
-import slicer
 from numpy.testing import assert_allclose
 from scipy import ndimage
 
@@ -40,8 +39,11 @@ def centre_lps(image):
     return np.array(image.TransformContinuousIndexToPhysicalPoint(index))
 
 
+@pytest.mark.slicer
 @pytest.mark.parametrize("mirrored", [(), ("cc",), ("mlo",), ("cc", "mlo")])
 def test_a_landmark_lands_on_its_warped_blob_in_itk_and_slicer(a_pair, mirrored, tmp_path):
+    import slicer
+
     warp = guidedmorph.warp_views(*awkward(a_pair, mirrored))
     mlo, cc_xy = warp.views["mlo"], warp.pictures["cc"].to_file([40, 60])
     y, x = np.indices(mlo.pixels.shape)

@@ -50,7 +50,7 @@ def test_every_option_in_the_text_belongs_to_a_command_or_a_benchmark(page):
     scripts = [path.read_text("utf-8") for path in ROOT.glob("Testing/**/*.py") if "benchmark" in str(path)]
     others = {"--help", "--moving", "--additional-module-paths", "--no-deps", "--memory-limit", "--gpus-per-task"}
     option = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
-    known = {*option.findall(" ".join(helps + scripts)), *others, "--nthreads"}
+    known = {*option.findall(" ".join(helps + scripts)), *others, "--nthreads", "--index-url"}
     assert not set(option.findall(prose(page))) - known
 
 

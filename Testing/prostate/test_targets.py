@@ -124,6 +124,7 @@ def test_landmark_error_is_given_by_axis_and_for_the_rigid_fit(a_prostate, fuse)
     assert_allclose(report["rigid_tre_mm"]["mean"], rigid_mm.mean(), atol=1e-3)
 
 
+@pytest.mark.slicer
 def test_exports_agree_with_independent_readers_and_names_stay_text_and_private(a_prostate, fuse, tmp_path):
     import slicer
 

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import SimpleITK as sitk
-import slicer
 import vtk
 from numpy.testing import assert_allclose, assert_array_equal
 from Testing.geometry.awkward import itk_image
@@ -18,6 +17,8 @@ from guidedmorph.geometry.volume import Volume
 from guidedmorph.io.images import write_volume
 from guidedmorph.io.nrrd import write_nrrd
 from guidedmorph.io.series import is_series, read_frames, write_sequence
+
+pytestmark = pytest.mark.both
 
 STORED = Path(__file__).parent / "stored"
 PHASES = noise(3)
@@ -68,7 +69,10 @@ def test_a_multivolume_gives_its_labels_if_they_are_times(tag, unit, times_s, tm
     assert found_s == times_s
 
 
+@pytest.mark.slicer
 def test_slicer_reads_our_sequence_and_we_read_slicers(tmp_path):
+    import slicer
+
     write_sequence(tmp_path / "ours.seq.nrrd", PHASES, (0.0, 90.5, 200.0))
     scene = slicer.vtkMRMLScene()
     sequence, storage = map(scene.AddNewNodeByClass, ("vtkMRMLSequenceNode", "vtkMRMLVolumeSequenceStorageNode"))

@@ -201,15 +201,15 @@ def test_an_intel_mac_gets_a_numpy_of_its_own_that_its_torch_works_with(a_slicer
 
 def test_an_obsolete_torch_is_named_and_a_new_gpu_gets_its_build(a_slicer):
     a_slicer.bundle("torch", "1.8.1")
-    a_slicer.publish("torch", f"{TORCH}+cu130", A_TORCH, index="cu130")
+    a_slicer.publish("torch", f"{TORCH}+cu132", A_TORCH, index="cu132")
     a_slicer.publish("torch", TORCH, "raise ImportError")
     assert "cannot use the PyTorch 1.8.1" in a_slicer.plan(machine=NEW_GPU).question
-    assert a_slicer.install(machine=NEW_GPU) == f"PyTorch {TORCH}+cu130 is installed and runs on the GPU."
+    assert a_slicer.install(machine=NEW_GPU) == f"PyTorch {TORCH}+cu132 is installed and runs on the GPU."
     assert a_slicer.versions("torch", in_worker=False) == ["1.8.1"]
 
 
 def test_a_build_that_cannot_use_the_gpu_gives_way_to_the_cpus_and_says_so(a_slicer):
-    a_slicer.publish("torch", f"{TORCH}+cu130", A_TORCH + "KERNELS = False", index="cu130")
+    a_slicer.publish("torch", f"{TORCH}+cu132", A_TORCH + "KERNELS = False", index="cu132")
     assert "+cpu is installed and runs on the CPU; the GPU could not be used" in a_slicer.install(machine=NEW_GPU)
     assert a_slicer.versions("torch") == [f"{TORCH}+cpu"]
 
@@ -227,9 +227,9 @@ def test_a_download_that_does_not_load_is_not_kept(a_slicer, code, detail):
 @pytest.mark.parametrize(
     ("machine", "expected"),
     [
-        (Machine("win32", "amd64", Gpu(8.9, 581)), f"{TORCH}+cu130"),
-        (Machine("win32", "amd64", Gpu(8.6, 552)), f"{TORCH}+cu126"),
-        (Machine("linux", "x86_64", Gpu(6.1, 580)), f"{TORCH}+cu126"),
+        (Machine("win32", "amd64", Gpu(8.9, 581)), f"{TORCH}+cu132"),
+        (Machine("win32", "amd64", Gpu(8.6, 552)), "2.13.0+cu126"),
+        (Machine("linux", "x86_64", Gpu(6.1, 580)), "2.13.0+cu126"),
         (Machine("linux", "x86_64", Gpu(12.0, 570)), "2.11.0+cu128"),
         (Machine("linux", "x86_64", Gpu(8.6, 515)), f"{TORCH}+cpu"),
         (Machine("win32", "amd64", Gpu(3.5, 580)), TORCH),
@@ -378,7 +378,8 @@ def test_the_check_passes_the_real_torch(tmp_path):
     command = [sys.executable, Path(install.__file__).with_name("step_main.py"), "check", tmp_path / "answer"]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as child:
         assert child.wait() == 0
-    assert json.loads((tmp_path / "answer").read_text())["torch"] == metadata.version("torch")
+    release = metadata.version("torch").partition("+")[0]  # only the module names the build, as in 2.16.0+cu132
+    assert json.loads((tmp_path / "answer").read_text())["torch"].partition("+")[0] == release
     assert install.plan() is None
 
 

@@ -24,7 +24,7 @@ from GuidedMorphSlicerLib.series.results import Series
 from GuidedMorphSlicerLib.vtk_bridge import Node
 from GuidedMorphSlicerLib.worker import Worker
 
-Paths = FilePath | Sequence[FilePath] | None
+type Paths = FilePath | Sequence[FilePath] | None
 
 FAILED = _("The registration failed, so it is not exported.")
 _IN_USE = _("The export folder is in use; give a new one, so that no two exports are sent as one.")

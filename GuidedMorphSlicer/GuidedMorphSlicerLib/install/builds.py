@@ -1,7 +1,7 @@
 """Which build of PyTorch suits this computer.
 
 The builds are of fixed releases, so what is said of them stays true. The GPUs of each come from the CUDA support
-matrix in PyTorch's RELEASE.md, and the oldest drivers from NVIDIA's CUDA release notes.
+matrix in PyTorch's RELEASE.md and the table in `torch.cuda`, and the oldest drivers from NVIDIA's CUDA release notes.
 """
 
 import platform
@@ -11,7 +11,7 @@ import sys
 from dataclasses import dataclass
 from typing import Any
 
-TORCH = "2.13.0"  # the release that the tests run on
+TORCH = "2.16.0"  # the release that the tests run on
 _INDEX = "https://download.pytorch.org/whl/"
 _GPU_MB, _CPU_MB = 4000, 300  # generous estimates: nothing is asked of the network before the user agrees
 
@@ -39,8 +39,8 @@ class Build:
 
 # Best first: (version, oldest and newest compute capability, oldest driver).
 _CUDA = (
-    (f"{TORCH}+cu130", 7.5, 99.0, 580),
-    (f"{TORCH}+cu126", 5.0, 9.0, 528),
+    (f"{TORCH}+cu132", 7.5, 99.0, 580),
+    ("2.13.0+cu126", 5.0, 9.0, 528),  # CUDA 13 needs a newer GPU and driver
     ("2.11.0+cu128", 7.5, 12.0, 528),  # the last release for a Blackwell GPU on a driver from before CUDA 13
 )
 

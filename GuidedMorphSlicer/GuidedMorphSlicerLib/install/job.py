@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
 
 from packaging.requirements import Requirement
 
@@ -21,8 +20,7 @@ from GuidedMorphSlicerLib.install.builds import Build, no_console
 from GuidedMorphSlicerLib.install.planning import Plan
 from GuidedMorphSlicerLib.turns import wait_for
 
-_Outcome = TypeVar("_Outcome")
-_Steps = Generator[None, None, _Outcome]  # yields whenever it would have to wait
+type _Steps[Outcome] = Generator[None, None, Outcome]  # yields whenever it would have to wait
 
 _BUSY = _("Another GuidedMorph install is running; wait for it to end and try again.")
 _CANCELLED = _("The install was stopped, and harmed nothing; start it again whenever you are ready.")

@@ -18,7 +18,7 @@ from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.results import Result
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
-Triple = tuple[float, ...]
+type Triple = tuple[float, ...]
 
 MAX_POINTS = 5000  # every row is measured again whenever a point is dragged
 _OUTSIDE = {

@@ -31,7 +31,7 @@ RECORD = "GuidedMorph.Matching"
 OPTIONS = ("side", "cc_top", "angle_deg", "spacing_mm", "model", "device", "trust_views")
 _KEPT_COLOUR = (0.3, 1.0, 0.3)
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 class Matching:

@@ -8,7 +8,7 @@ import vtk
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.tables import Columns
 
-Row = Mapping[str, Any]
+type Row = Mapping[str, Any]
 
 _PLANES = {
     "detector": _("at the detector"),

@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol
 
 import vtk
 
@@ -26,7 +26,6 @@ from GuidedMorphSlicerLib.watching import Watch
 if TYPE_CHECKING:
     from GuidedMorphSlicerLib.panel.view import View
 
-_Section = TypeVar("_Section", bound="Section")
 _POLL_MS = 25
 _FIRST, _LAST = 100.0, -100.0  # observer priorities, on either side of those of Slicer's node selectors
 
@@ -125,7 +124,7 @@ class Session:
             self._tags.append(scene.AddObserver(event, lambda *_: self._relist(False), _LAST))
         self.refresh()
 
-    def section(self, kind: type[_Section]) -> _Section:
+    def section[Kind: Section](self, kind: type[Kind]) -> Kind:
         return next(section for section in self.sections if isinstance(section, kind))
 
     @property

@@ -7,7 +7,7 @@ from GuidedMorphSlicerLib import tables
 from GuidedMorphSlicerLib.i18n import tr as _
 from GuidedMorphSlicerLib.vtk_bridge import Node
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 TARGET_TITLES = (_("Target"), _("R, A, S (mm)"), _("Margin"), _("Volume"), _("Flags"))
 CORE_TITLES = (_("Core"), _("R, A, S in the MRI (mm)"), _("Margin"), _("Flags"))

@@ -17,7 +17,7 @@ from GuidedMorphSlicerLib.review.scans import Scan, Scans
 from GuidedMorphSlicerLib.review.views import Blend
 from GuidedMorphSlicerLib.vtk_bridge import Node, VtkTransform
 
-Colours = Sequence[tuple[float, float, float]]
+type Colours = Sequence[tuple[float, float, float]]
 
 _GREY: Colours = [(0, 0, 0), (1, 1, 1)]
 _DIM: Colours = [(0, 0, 0), (0.6, 0.6, 0.6)]  # colour added to white would not show

@@ -14,7 +14,7 @@ from GuidedMorphSlicerLib import writing
 from GuidedMorphSlicerLib.turns import pieces
 from GuidedMorphSlicerLib.vtk_bridge import Node, Scene
 
-Window = tuple[float, float]  # the values shown as black and as white
+type Window = tuple[float, float]  # the values shown as black and as white
 
 _WINDOW_SAMPLES = 50_000
 

@@ -22,8 +22,8 @@ from guidedmorph.settings import USUAL_OUTPUTS
 INPUTS = "demo-inputs"
 PICTURES = {"breast": "demo-before-after.png", "prostate": "demo-targets.png", "mammography": "demo-match.png"}
 
-Draw = Callable[[Path, Result], None]
-Files = dict[str, tuple[str, Item]]  # for each argument of `register`, a file's name and what it holds
+type Draw = Callable[[Path, Result], None]
+type Files = dict[str, tuple[str, Item]]  # for each argument of `register`, a file's name and what it holds
 
 
 def run(out: str, preset: str) -> int:

@@ -19,7 +19,7 @@ _OF_A_STUDY = ("fixed_phases", "fixed_others", *_OF_EACH_PRIOR)
 OPTIONS = ("reference", "times", *_OF_A_STUDY)
 """The options that `register` does not have in Python."""
 
-Options = dict[str, Any]
+type Options = dict[str, Any]
 
 
 def run_phases(fixed: str, moving: list[str], out: Path, lists: Options, options: Options) -> int:

@@ -5,7 +5,7 @@ from typing import Any
 
 from guidedmorph.layout import aligned, cell
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 _MEASURES = (
     ("diameter_mm", "Longest diameter, mm", 1),

@@ -18,7 +18,7 @@ from guidedmorph.job import IMAGES, SIDES, check_combination, chosen_settings, f
 from guidedmorph.presets import PRESETS
 from guidedmorph.settings import Settings
 
-Options = dict[str, Any]
+type Options = dict[str, Any]
 
 # What the files that hold a spline take for each litre of the two scans together, and what the small files take.
 _SPLINE_BYTES_PER_LITRE = {"result": 80_000, "transforms": 160_000}

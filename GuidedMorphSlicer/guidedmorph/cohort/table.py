@@ -18,8 +18,8 @@ from guidedmorph.io.spreadsheets import write_table
 
 MOST_PICTURED = 200
 
-Report = dict[str, Any]
-Figure = Callable[[Report], Any]
+type Report = dict[str, Any]
+type Figure = Callable[[Report], Any]
 
 
 def _at(*keys: str) -> Figure:

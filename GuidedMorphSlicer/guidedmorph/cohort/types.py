@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-TableRow = dict[str, Any]
+type TableRow = dict[str, Any]
 """One line of results.csv, by column."""
 
 FAILURES = ("failed", "error")
@@ -45,7 +45,7 @@ class Tally:
     row: TableRow | None  # the one that has just finished
 
 
-OnTally = Callable[[Tally], None]
+type OnTally = Callable[[Tally], None]
 
 
 @dataclass(frozen=True, repr=False)

@@ -17,7 +17,7 @@ from guidedmorph.io.previous import scan_checksum
 from guidedmorph.result import Result
 from guidedmorph.series.types import Series, Study
 
-Exportable = Result | Series | Study
+Exportable = Result | Series | Study  # isinstance cannot take a `type` alias
 
 
 @dataclass(frozen=True, eq=False)

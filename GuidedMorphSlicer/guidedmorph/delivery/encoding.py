@@ -13,7 +13,7 @@ from pydicom.uid import UID, ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from guidedmorph import __version__
 
-Elements = dict[int, bytes]  # by tag, in explicit little endian
+type Elements = dict[int, bytes]  # by tag, in explicit little endian
 
 UTF_8 = "ISO_IR 192"
 TEXT_KINDS = frozenset(("SH", "LO", "ST", "LT", "UT", "UC", "PN"))

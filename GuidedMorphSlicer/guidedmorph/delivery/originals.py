@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from pydicom.dataset import Dataset
@@ -27,7 +27,7 @@ from guidedmorph.io.previous import scan_checksum
 if TYPE_CHECKING:
     from guidedmorph.inputs import ImageSource
 
-ScanSource: TypeAlias = "ImageSource | Sequence[ImageSource]"
+type ScanSource = ImageSource | Sequence[ImageSource]
 
 
 @dataclass(eq=False)

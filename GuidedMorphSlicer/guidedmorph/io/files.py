@@ -11,11 +11,11 @@ from typing import Any
 
 from guidedmorph.errors import InputError
 
-FilePath = str | os.PathLike[str]
+type FilePath = str | os.PathLike[str]
 MAX_TEXT_BYTES = 100_000_000
 CHOICES = ("study", "series", "part", "phase")
 
-Choice = dict[str, str]
+type Choice = dict[str, str]
 
 
 def split_choice(source: FilePath) -> tuple[Path, Choice]:

@@ -14,7 +14,7 @@ from guidedmorph.io.dicom.catalogue import MAX_FILES, is_slice
 from guidedmorph.io.dicom.instances import read_instance
 from guidedmorph.io.files import FilePath, split_choice, suffix_among
 
-Stamp = tuple[str, int, int, int, int]
+type Stamp = tuple[str, int, int, int, int]
 
 _HEADER_BYTES = 2**20
 _DATA_FILE = re.compile(rb"^(?:data ?file: |ElementDataFile *=)[ \t]*(.*?)[ \t\r]*$", re.MULTILINE | re.IGNORECASE)

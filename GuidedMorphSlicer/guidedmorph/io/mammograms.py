@@ -33,7 +33,7 @@ _PICTURES = {
     **dict.fromkeys((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"), "TIFFImageIO"),
 }
 
-Described = tuple[Array, dict[str, Any]]  # the pixels, and the other fields of a `View`
+type Described = tuple[Array, dict[str, Any]]  # the pixels, and the other fields of a `View`
 
 
 def read_mammogram(source: FilePath | sitk.Image | Array, what: str) -> Described:

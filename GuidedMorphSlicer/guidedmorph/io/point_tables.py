@@ -10,7 +10,7 @@ from typing import Any
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.points import Points
 
-Row = tuple[str, list[float]]
+type Row = tuple[str, list[float]]
 """A point's name and its coordinates, which are NaN if it has not been placed."""
 
 _AXES = {("r", "a", "s"): "ras", ("l", "p", "s"): "lps", ("x", "y", "z"): None}

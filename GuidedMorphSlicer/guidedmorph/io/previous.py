@@ -32,7 +32,7 @@ class Reported(Protocol):
     def report(self) -> dict[str, Any]: ...
 
 
-PreviousSource = Reported | Registration | FilePath
+type PreviousSource = Reported | Registration | FilePath
 
 
 @dataclass(frozen=True, eq=False)

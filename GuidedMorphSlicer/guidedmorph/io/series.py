@@ -28,7 +28,7 @@ _NOT_FRAME_TIMES = ("EchoTime", "RepetitionTime", "InversionTime")
 _INDEX_KEYS = ("axis 0 index values", "axis 3 index values")
 _LABELS_KEY = "MultiVolume.FrameLabels"
 
-Frames = tuple[tuple[Volume, ...], tuple[float, ...] | None]
+type Frames = tuple[tuple[Volume, ...], tuple[float, ...] | None]
 """Each phase, and its time in seconds where the source gives times."""
 
 

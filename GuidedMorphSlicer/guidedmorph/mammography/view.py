@@ -9,9 +9,9 @@ import numpy as np
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.space import Array
 
-Kind = Literal["cc", "mlo"]
-Side = Literal["left", "right"]
-Point = Sequence[float]
+type Kind = Literal["cc", "mlo"]
+type Side = Literal["left", "right"]
+type Point = Sequence[float]
 
 
 @dataclass(frozen=True, eq=False)

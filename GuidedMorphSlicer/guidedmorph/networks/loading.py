@@ -1,7 +1,7 @@
 """From a model's data to a network that runs."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -10,12 +10,12 @@ from torch.nn.modules.module import register_module_parameter_registration_hook
 from guidedmorph.errors import InputError
 from guidedmorph.networks.model import Model
 
-Network = TypeVar("Network", bound=nn.Module)
-
 _MISFIT = "The model's weights do not fit its architecture; copy the file again, or train the model again."
 
 
-def load_network(build: Callable[[dict[str, Any]], Network], model: Model, device: torch.device | str) -> Network:
+def load_network[Network: nn.Module](
+    build: Callable[[dict[str, Any]], Network], model: Model, device: torch.device | str
+) -> Network:
     """`build` takes the architecture. The network comes back in evaluation mode, and needs no gradients."""
     # Layers may register a parameter twice, or drop one.
     allowance = 4 * sum(weight.size for weight in model.weights.values()) + 10**6

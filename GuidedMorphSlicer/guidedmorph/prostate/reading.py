@@ -28,7 +28,7 @@ from guidedmorph.targets.types import Biopsy, Target, point_targets
 MAX_TARGETS = 200
 MOST_LESION_MM = 120.0
 
-Options = dict[str, Any]
+type Options = dict[str, Any]
 
 _SAME_LESION_MM = 2.0
 _UNUSED = {

@@ -12,7 +12,7 @@ from guidedmorph.geometry.masks import box_of, cropped
 from guidedmorph.geometry.space import Array
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 
-Choice = Sequence[str | int] | str | int
+type Choice = Sequence[str | int] | str | int
 """Segments by name or by label value."""
 
 MAX_SEGMENTS = 50

@@ -7,7 +7,7 @@ import numpy as np
 
 from guidedmorph.geometry.space import Array
 
-Figures = dict[str, Any]
+type Figures = dict[str, Any]
 """Ready for JSON: a figure that cannot be had is None."""
 
 

@@ -36,7 +36,7 @@ MOST_GLAND_TURN_DEGREES = Limits(review=35.0)
 MOST_GLAND_DEPARTURE_MM = Limits(review=3.0, failed=8.0)
 LEAST_GLAND_VISIBLE = Limits(review=0.85, failed=0.4)
 
-Finding = tuple[str, str]
+type Finding = tuple[str, str]
 
 _UNCHECKED = (
     "review",

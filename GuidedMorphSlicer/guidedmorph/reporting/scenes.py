@@ -19,7 +19,7 @@ _BODY_PIXELS, _GLAND_PIXELS, _TARGET_PIXELS, _LESION_PIXELS = 400, 200, 160, 112
 _BEYOND_GLAND_MM, _BEYOND_LESION_MM = 8.0, 20.0
 _SCALES_MM = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100)
 
-Lines = dict[str, str]
+type Lines = dict[str, str]
 """For each kind of outline, an SVG path in pixels."""
 
 

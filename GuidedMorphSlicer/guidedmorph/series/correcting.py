@@ -19,7 +19,7 @@ from guidedmorph.series.reading import Scans
 from guidedmorph.series.subtraction import Resampled, subtracted
 from guidedmorph.series.types import Series
 
-Report = dict[str, Any]
+type Report = dict[str, Any]
 
 
 def run_series(job: SeriesJob, parts: Parts) -> Series:

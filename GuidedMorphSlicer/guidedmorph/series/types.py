@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from guidedmorph.geometry.volume import Volume
 from guidedmorph.inputs import ImageSource, LabelSource
 from guidedmorph.result import Result
 
-PhaseSource: TypeAlias = "ImageSource | Sequence[ImageSource]"
+type PhaseSource = ImageSource | Sequence[ImageSource]
 
 _SLICE_AXIS_BIAS = (1.25, 1, 1)
 

@@ -31,7 +31,7 @@ from guidedmorph.training.task import Task
 if TYPE_CHECKING:
     from guidedmorph.training.team import Team
 
-Listener = Callable[[News], None]
+type Listener = Callable[[News], None]
 
 
 def train(

@@ -11,7 +11,7 @@ from guidedmorph.training.cache import Prepared
 from guidedmorph.training.task import Task
 from guidedmorph.training.team import Team
 
-Batch = dict[str, torch.Tensor]
+type Batch = dict[str, torch.Tensor]
 
 _ORDER, _AUGMENTATION = 0, 1  # separate streams of chance
 _AHEAD_OF_A_GPU = 4

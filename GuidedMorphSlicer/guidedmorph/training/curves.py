@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, field
 from pathlib import Path
 
-Figures = dict[str, float]
+type Figures = dict[str, float]
 
 _VALIDATION = "validation_"
 _COLUMNS = 4

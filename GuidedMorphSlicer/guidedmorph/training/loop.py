@@ -24,7 +24,7 @@ from guidedmorph.training.run_folder import CHECKPOINT, CURVES, MODEL, PICTURE, 
 from guidedmorph.training.task import Task
 from guidedmorph.training.team import Team
 
-Checkpoint = tuple[dict[str, Array], dict[str, Any]]
+type Checkpoint = tuple[dict[str, Array], dict[str, Any]]
 
 _FORMAT, _FORMAT_VERSION = "training checkpoint", 1
 _MOST_LOSS_ROWS = 500

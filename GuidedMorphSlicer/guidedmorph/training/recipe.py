@@ -15,8 +15,8 @@ from guidedmorph.errors import InputError
 from guidedmorph.io.files import FilePath, read_text
 from guidedmorph.training.purposes import PURPOSES, SIZES
 
-Table = dict[str, Any]
-Changes = Mapping[str, Any] | Sequence[str]
+type Table = dict[str, Any]
+type Changes = Mapping[str, Any] | Sequence[str]
 """{"objective.alpha": 2}, or ["objective.alpha=2"]."""
 
 TABLES = ("architecture", "preprocessing", "objective", "training")

@@ -16,7 +16,7 @@ from guidedmorph.training.recipe import Recipe
 if TYPE_CHECKING:
     from torch import Tensor, nn
 
-Sample = dict[str, Array]
+type Sample = dict[str, Array]
 
 
 class Task(ABC):

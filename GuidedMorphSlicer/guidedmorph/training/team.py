@@ -5,16 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import distributed
 
 from guidedmorph.errors import InputError
 from guidedmorph.registration.device import choose_device
-
-Item = TypeVar("Item")
-Answer = TypeVar("Answer")
 
 _PATIENCE = timedelta(hours=12)  # one process may take far longer than another to prepare its rows
 
@@ -29,7 +26,7 @@ class Team:
     def leads(self) -> bool:
         return self.rank == 0
 
-    def shared(self, work: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
+    def shared[Item, Answer](self, work: Callable[[Item], Answer], items: Sequence[Item]) -> list[Answer]:
         """Divide the items, the leader's first. Every process gets every answer, or the first refusal."""
         if self.size == 1:
             return [work(item) for item in items]
@@ -47,7 +44,7 @@ class Team:
             raise refusal
         return answers
 
-    def led(self, work: Callable[[], Answer]) -> Answer:
+    def led[Answer](self, work: Callable[[], Answer]) -> Answer:
         """The leader does it while the others wait."""
         return self.shared(lambda _: work(), [None])[0]
 

@@ -5,5 +5,5 @@ from collections.abc import Callable
 
 DEVICE_HELP = "auto (default), cpu, cuda or cuda:N"
 
-NewCommand = Callable[[str, str], argparse.ArgumentParser]
+type NewCommand = Callable[[str, str], argparse.ArgumentParser]
 """Adds a command, from its name and its summary."""

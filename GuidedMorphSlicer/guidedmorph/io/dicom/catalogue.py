@@ -30,7 +30,7 @@ _DOUBTFUL = (
 _MOST_LISTED = 12
 _MODALITIES = ("MR", "US", "CT", "PT", "NM", "MG", "DX", "CR", "OT", "SEG", "RTSTRUCT", "RTDOSE", "SR", "PR", "KO")
 
-Listing = tuple[tuple[str, int, int, int], ...]  # each file's path, size and times of change
+type Listing = tuple[tuple[str, int, int, int], ...]  # each file's path, size and times of change
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -27,7 +27,7 @@ DEFLATED, BIG_ENDIAN = "1.2.840.10008.1.2.1.99", "1.2.840.10008.1.2.2"
 UNDEFINED_LENGTH = 0xFFFFFFFF
 MAX_INFLATED_BYTES = 300_000_000
 
-Tags = dict[str, Any]
+type Tags = dict[str, Any]
 """By keyword: text, one number, or a tuple of numbers. An empty tag is absent."""
 
 _PER_FRAME, _PIXELS, _FLOAT_PIXELS = 0x52009230, 0x7FE00010, (0x7FE00008, 0x7FE00009)
@@ -188,7 +188,7 @@ def _parsed(path: Path, file: BinaryIO, head: bytes) -> Instance:
     return Instance(path, tags, syntax, start, is_damaged=is_cut, **place)
 
 
-Found = tuple[int, str | None, int]  # a tag, its value representation if explicit, and its length
+type Found = tuple[int, str | None, int]  # a tag, its value representation if explicit, and its length
 
 
 def _read_until(stream: BinaryIO, syntax: str, last: int, wanted: list[Any] | None) -> tuple[Dataset, Found | None]:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import RAS_LPS, Array
 from guidedmorph.io.dicom.frames import Frame, axes_lps
 from guidedmorph.io.dicom.pixels import encoded
-
-T = TypeVar("T")
 
 SAME_PLACE_MM = 0.02
 _ROUNDING_MM = 0.15  # some scanners write positions to a tenth of a millimetre
@@ -69,7 +67,7 @@ class Stack:
     is_aside: bool = False  # a localizer or a lone picture, which nobody would mean by naming the folder
 
 
-def grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
+def grouped[T](items: Iterable[T], key: Callable[[T], Hashable]) -> list[list[T]]:
     groups = defaultdict(list)
     for item in items:
         groups[key(item)].append(item)
