@@ -65,14 +65,16 @@ class Detector(nn.Module):
 class _Block(nn.Module):
     def __init__(self, before: int, after: int) -> None:
         super().__init__()
-        stride = after // before
+        self.stride = stride = after // before
         self.conv1, self.bn1 = nn.Conv2d(before, after, 3, stride, 1, bias=False), nn.BatchNorm2d(after)
         self.conv2, self.bn2 = nn.Conv2d(after, after, 3, 1, 1, bias=False), nn.BatchNorm2d(after)
-        shortcut = [nn.Conv2d(before, after, 1, stride, bias=False), nn.BatchNorm2d(after)] if stride > 1 else []
+        shortcut = [nn.Conv2d(before, after, 1, bias=False), nn.BatchNorm2d(after)] if stride > 1 else []
         self.downsample = nn.Sequential(*shortcut)
 
     def forward(self, x: Tensor) -> Tensor:
-        return relu(self.bn2(self.conv2(relu(self.bn1(self.conv1(x))))) + self.downsample(x))
+        # On some CPUs, the gradient of a strided 1x1 convolution of few channels corrupts memory, so slicing strides.
+        shortcut = self.downsample(x[..., :: self.stride, :: self.stride])
+        return relu(self.bn2(self.conv2(relu(self.bn1(self.conv1(x))))) + shortcut)
 
 
 class Geometry(nn.Module):
