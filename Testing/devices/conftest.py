@@ -6,10 +6,12 @@ _REAL = pytest.param("real_gpu", marks=pytest.mark.skipif(not torch.cuda.is_avai
 
 
 @pytest.fixture(params=["simulated_gpu", _REAL])
-def on_a_gpu(request):
+def on_a_gpu(request, monkeypatch):
     """Calls `work(device)`, and fails unless that put something on the GPU."""
 
     def simulated(work):
+        # Or a CUDA build's optimisers would ask the driver for its stream.
+        monkeypatch.setattr(torch.accelerator, "current_accelerator", lambda **_: None)
         with simulated_gpu() as gpu:
             found = work("cuda")
         assert gpu.peak_bytes

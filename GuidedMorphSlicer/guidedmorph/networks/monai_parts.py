@@ -1,6 +1,6 @@
 """What the engine takes from MONAI. Import it from here, since MONAI 1.6 does not load by itself on PyTorch 2.16."""
 
-# ruff: noqa: E402
+# ruff: noqa: E402, TID251
 
 import torch
 

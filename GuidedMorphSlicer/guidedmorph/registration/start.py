@@ -1,7 +1,6 @@
 """The rigid and affine fit, from a start that needs no help: every translation is tried at once, by FFT."""
 
 from itertools import product
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -25,8 +24,6 @@ _CLOSE_CALL = 0.06  # in correlation
 _LEAST_OVERLAP = 0.25  # of the most that any translation gives
 _CONVINCING = 0.5  # a fit of less merit is tried again with the patient turned
 _TURNS_DEGREES = (-60, -30, 30, 60)
-
-Number = TypeVar("Number", float, Tensor)
 
 
 def fit_affine(comparison: Comparison, pair: Pair, settings: Settings, steps: Steps) -> Array:
@@ -141,6 +138,6 @@ def _masked_correlation(a: Tensor, a_weight: Tensor, b: Tensor, b_weight: Tensor
     return torch.where(overlap > _LEAST_OVERLAP, _merit(correlation, overlap), -1)
 
 
-def _merit(correlation: Number, overlap: Number) -> Number:
+def _merit[Number: (float, Tensor)](correlation: Number, overlap: Number) -> Number:
     """A small overlap correlates well by chance."""
     return correlation * overlap**0.25

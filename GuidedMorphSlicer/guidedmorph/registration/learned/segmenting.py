@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from monai.inferers.utils import sliding_window_inference
 from torch import Tensor, nn
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.volume import Volume
 from guidedmorph.networks.loading import load_network
 from guidedmorph.networks.model import Model
+from guidedmorph.networks.monai_parts import sliding_window_inference
 from guidedmorph.networks.vnet import TISSUES, VNet
 from guidedmorph.registration.comparison import Comparison
 from guidedmorph.registration.learned.checking import check_patches
