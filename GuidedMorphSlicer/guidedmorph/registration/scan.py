@@ -38,9 +38,11 @@ class Image:
 
     def textured(self, window_mm: float) -> Image:
         """With local mean 0 and local contrast 1, so that squared error behaves as local correlation."""
+        blur = Blur(self.grid, self.grid, window_mm, self.values.device)
+        known, share = self.known, 1.0 if self.known is None else blur(self.known).clamp_(min=1e-6)
 
         def local_mean(values: Tensor) -> Tensor:
-            return Image(values, self.grid, self.known).blurred(self.grid, window_mm).values
+            return blur(values) if known is None else blur(values * known).div_(share)
 
         detail = local_mean(self.values).neg_().add_(self.values)
         detail *= local_mean(detail.square()).add_(_CONTRAST_FLOOR**2).rsqrt_()
