@@ -140,6 +140,7 @@ def test_the_command_line_and_itk_images_give_the_same_field(written, its_files,
 
 
 @pytest.mark.parametrize("suffix", [".nii.gz", ".mha"])
+@pytest.mark.slow
 def test_each_format_gives_the_same_field(written, its_files, a_small_pair, suffix, tmp_path):
     for name in ("fixed", "moving"):
         sitk.WriteImage(sitk.ReadImage(getattr(its_files, name)), tmp_path / f"{name}{suffix}")
@@ -249,7 +250,8 @@ def test_an_initial_transform_is_read_with_its_centre(suffix, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the process's figures from /proc")
-def test_memory_and_the_temporary_folder_stay_flat_over_200_pairs(tmp_path, monkeypatch):
+@pytest.mark.parametrize("count", [20, pytest.param(200, marks=pytest.mark.slow)])
+def test_memory_and_the_temporary_folder_stay_flat_over_many_pairs(count, tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     (temporary := tmp_path / "temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(temporary))
@@ -269,7 +271,7 @@ def test_memory_and_the_temporary_folder_stay_flat_over_200_pairs(tmp_path, monk
         return np.array([resident_mb, len(gc.get_objects()), len(os.listdir("/proc/self/fd"))])
 
     settled = use_after(12)
-    megabytes, objects, open_files = use_after(200) - settled
+    megabytes, objects, open_files = use_after(count) - settled
     assert (megabytes < 10, objects < 16, open_files) == (True, True, 0), (megabytes, objects)
     assert not os.listdir(temporary)
     assert set(os.listdir(tmp_path / "out")) == ALWAYS | {"warped.nrrd"}

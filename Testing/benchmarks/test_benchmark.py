@@ -33,6 +33,7 @@ def a_case(tmp_path_factory):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="peak memory is read with the resource module")
+@pytest.mark.slow
 def test_the_benchmark_times_and_scores_the_command_line():
     [(before, after)] = tables_of(benchmark("--phantoms", "tiny", "--no-peer"))
     assert float(after["Mean TRE, mm"]) < float(before["Mean TRE, mm"]) / 4
@@ -41,6 +42,7 @@ def test_the_benchmark_times_and_scores_the_command_line():
     assert after["Folded, %"] == "0"
 
 
+@pytest.mark.slow
 def test_the_ablation_never_scores_the_masks_that_drove_the_fit(a_case):
     stages, labels = tables_of(benchmark("--cases", a_case.folder, "--ablation"))
     assert [bool(row["Dice"]) for row in stages] == [True] * 5 + [False]
@@ -48,6 +50,7 @@ def test_the_ablation_never_scores_the_masks_that_drove_the_fit(a_case):
     assert labels[0]["Volume error, %"] == labels[-1]["Volume error, %"]
 
 
+@pytest.mark.slow
 def test_a_folder_without_cases_is_refused(tmp_path):
     done = benchmark("--cases", tmp_path)
     assert done.returncode == 2

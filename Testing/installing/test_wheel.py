@@ -41,20 +41,31 @@ def test_the_wheel_holds_the_whole_engine_and_nothing_else(installed):
     assert {path.name for path in installed.iterdir() if path.suffix != ".dist-info"} == {"bin", "guidedmorph"}
 
 
-def test_the_demo_runs_outside_the_checkout_and_its_printed_command_repeats_it(installed, tmp_path):
-    elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(installed)}}
+@pytest.fixture(scope="module")
+def elsewhere(installed, tmp_path_factory):
+    return {"cwd": tmp_path_factory.mktemp("elsewhere"), "env": os.environ | {"PYTHONPATH": str(installed)}}
+
+
+@pytest.fixture(scope="module")
+def printed(installed, elsewhere):
+    return output_of(installed / "bin/guidedmorph", "demo", "--out", "my demo", **elsewhere)
+
+
+def test_the_demo_runs_outside_the_checkout(installed, elsewhere, printed):
     assert str(installed) in output_of(sys.executable, "-c", "import guidedmorph; print(guidedmorph)", **elsewhere)
 
-    printed = output_of(installed / "bin/guidedmorph", "demo", "--out", "my demo", **elsewhere)
     before_mm, after_mm = map(float, re.search(r"error: (\S+) mm before, (\S+) mm after", printed).groups())
     assert before_mm > 10 and after_mm < 1
 
-    with Image.open(tmp_path / "my demo/demo-before-after.png") as picture:
+    with Image.open(elsewhere["cwd"] / "my demo/demo-before-after.png") as picture:
         red, green, _ = np.moveaxis(np.asarray(picture, float), -1, 0)
     colour_before, colour_after = (half.mean() for half in np.hsplit(np.abs(red - green)[: len(red) // 2], 2))
     assert colour_after < colour_before / 2
 
-    report = tmp_path / "my demo/report.json"
+
+@pytest.mark.slow
+def test_the_demos_printed_command_repeats_it(elsewhere, printed):
+    report = elsewhere["cwd"] / "my demo/report.json"
     first = json.loads(report.read_text())
     output_of(printed.splitlines()[-1], shell=True, **elsewhere)
     second = json.loads(report.read_text())

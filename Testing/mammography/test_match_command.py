@@ -49,6 +49,7 @@ def test_the_command_finds_the_mass_in_the_files_own_pixels_and_says_where_it_is
     )
 
 
+@pytest.mark.slow
 def test_with_no_click_the_first_pair_is_the_mass(files, tmp_path, capsys):
     first = guidedmorph.match(phantom().cc, phantom().mlo)["pairs"][0]
     assert max(off_by(first["cc"], phantom().cc_mass_xy), off_by(first["mlo"], phantom().mlo_mass_xy)) < NEAR_PX
@@ -62,6 +63,7 @@ def test_normal_tissue_has_no_convincing_match_but_still_its_candidates():
     assert answer["candidates"] and answer["band"]["polygons"]
 
 
+@pytest.mark.slow
 def test_the_network_reads_a_view_again_only_when_its_picture_changes(monkeypatch):
     passes, read = [], Matcher.read
     monkeypatch.setattr(Matcher, "read", lambda self, breast: passes.append(breast.kind) or read(self, breast))
@@ -110,6 +112,7 @@ def test_geometry_and_a_refusal_load_no_torch(files):
     assert ran.stdout == "2 False\n" and ran.stderr.count("\n") == 1 and "outside the breast" in ran.stderr
 
 
+@pytest.mark.slow
 def test_both_shipped_models_run_without_any_optional_package(files, tmp_path):
     script = (
         "import sys; sys.modules.update(dict.fromkeys(['monai', 'einops', 'matplotlib', 'huggingface_hub'])); "

@@ -137,6 +137,7 @@ def test_folders_are_asked_for_and_two_patients_need_a_yes(panel, result, pair, 
     }
 
 
+@pytest.mark.slow
 def test_scans_that_were_registered_under_parents_are_delivered_as_displayed(panel, pair, tmp_path):
     fixed, moving = scenes.add_scans(panel.scene, pair)
     import_as_dicom(panel, fixed, pair.fixed, tmp_path / "now")
@@ -208,6 +209,7 @@ def imported_sequence(panel, series, folder, **tags):
     return sequence
 
 
+@pytest.mark.slow
 def test_a_corrected_series_a_study_and_one_of_its_fits_are_exported(panel, tmp_path):
     now = imported_sequence(panel, breast_series(1, grids=[GRID] * 3, motion_mm=5), tmp_path / "now")
     panel.choose(purposeChoice=PHASES, fixedSelector=now)

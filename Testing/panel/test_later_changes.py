@@ -75,6 +75,7 @@ def drawn(panel, scans, a_small_pair):
     return outline, *lists
 
 
+@pytest.mark.slow
 def test_outlines_and_points_are_drawn_only_on_the_picture_that_they_fit(panel, drawn):
     outline, current, prior = drawn
     earlier, result = panel.register(), panel.register()

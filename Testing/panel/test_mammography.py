@@ -184,6 +184,7 @@ def test_a_click_on_oblique_films_is_answered_accepted_and_survives_saving(panel
     again.quit()
 
 
+@pytest.mark.slow
 def test_the_views_face_as_radiologists_read_them_however_they_are_stored(panel, pair):
     last = pair.mlo.shape[1] - 1
     cc = scenes.add_volume(panel.scene, pair.cc[None, ::-1].copy(), OBLIQUE)
@@ -209,6 +210,7 @@ def test_the_views_face_as_radiologists_read_them_however_they_are_stored(panel,
     assert panel.screen.node("Red").GetFieldOfView()[0] == 40
 
 
+@pytest.mark.slow
 def test_the_answer_follows_a_drag_and_a_refused_drag_goes_back(panel, pair):
     matching = hang(panel, *add_films(panel.scene, pair))
     assert "in pixels" in panel.text("filmsText")  # Slicer's 1 mm is no spacing
@@ -236,6 +238,7 @@ def test_the_answer_follows_a_drag_and_a_refused_drag_goes_back(panel, pair):
     assert " mm from the nipple" in panel.text("answerText")
 
 
+@pytest.mark.slow
 def test_clicks_in_quick_succession_outside_the_breast_and_after_a_crash(panel, pair):
     cc, mlo = add_films(panel.scene, pair)
     matching = hang(panel, cc, mlo)
@@ -300,6 +303,7 @@ def test_dicom_files_that_are_no_pair_are_refused(scene, pair, tmp_path, tags, s
     assert scenes.contents(scene) == before
 
 
+@pytest.mark.slow
 def test_grey_colour_and_a_slice_along_another_axis_give_the_same_answer_and_others_are_refused(scene, pair):
     logic, (cc, mlo) = Logic(), add_films(scene, pair)
     usual = logic.match(cc, mlo, at=scenes.add_points(scene, [ras(pair.cc_mass_xy)])).answer
@@ -321,6 +325,7 @@ def test_grey_colour_and_a_slice_along_another_axis_give_the_same_answer_and_oth
         logic.match(cc, mlo)
 
 
+@pytest.mark.slow
 def test_views_that_look_wrongly_chosen_can_be_confirmed(panel, pair):
     matching = hang(panel, *add_films(panel.scene, pair)[::-1])
     assert "checked which view is which" in panel.text("findingsMessage") and not matching.answer
@@ -329,6 +334,7 @@ def test_views_that_look_wrongly_chosen_can_be_confirmed(panel, pair):
     assert panel["hangButton"].isChecked() and panel["trustBox"].isChecked()
 
 
+@pytest.mark.slow
 def test_a_spacing_that_is_changed_later_is_followed(scene, pair):
     logic, (cc, mlo) = Logic(), add_films(scene, pair, OBLIQUE)
     assert logic.match(cc, mlo).views["cc"]["spacing_mm"] == pytest.approx([0.47, 0.47])

@@ -119,6 +119,7 @@ def test_targets_land_with_margins_and_only_the_final_alignment_passes_for_the_r
     assert "REJECTED" in panel.caption("Red") and not panel["exportTargetsButton"].isEnabled()
 
 
+@pytest.mark.slow
 def test_after_a_failure_an_edited_outline_and_a_rerun_keep_the_targets_and_the_earlier_result(panel, pair):
     true = pair.fixed_gland.values > 0
     shrunk = Volume(ndimage.binary_erosion(true, iterations=7), pair.fixed.grid)
@@ -179,6 +180,7 @@ def test_clicks_give_an_outline_to_edit_and_a_shared_segmentation_gives_gland_an
     assert "lesions have changed" in panel.text("verdictText") and "OUT OF DATE" in panel.caption("Red")
 
 
+@pytest.mark.slow
 def test_missing_geometry_is_asked_for_and_a_flip_and_a_start_change_no_input(panel, pair):
     grid = pair.fixed.grid
     ultrasound = scenes.add_volume(panel.scene, pair.fixed.values, np.eye(4), "TRUS")

@@ -81,6 +81,7 @@ def test_a_stored_scene_opens_whole_also_beside_other_scans(slicer_app, scans, i
     assert panel.text("verdictText") and state.value("mode", None) == "subtraction"
 
 
+@pytest.mark.slow
 def test_loading_a_scene_of_other_scans_keeps_the_choices_and_the_result(panel, scans, a_small_pair, tmp_path):
     other = scenes.new_scene(tmp_path / "other")
     scenes.add_scans(other, a_small_pair)
@@ -115,6 +116,7 @@ def test_panel_console_and_command_line_give_one_field(panel, scans, a_small_pai
 
 
 @pytest.mark.parametrize("also_as_initial", [False, True])
+@pytest.mark.slow
 def test_a_manual_alignment_is_applied_exactly_once(panel, scans, a_small_pair, also_as_initial):
     to_parent = scenes.pose((0, 0, 30), (40, 0, 0))
     stored_at = np.linalg.inv(to_parent)
@@ -128,6 +130,7 @@ def test_a_manual_alignment_is_applied_exactly_once(panel, scans, a_small_pair, 
     assert scans[1].GetParentTransformNode() is parent
 
 
+@pytest.mark.slow
 def test_a_non_linear_parent_is_applied_between_events_to_the_scans_as_they_were(panel, scans, monkeypatch):
     scans[1].SetAndObserveTransformNodeID(scenes.add_bend(panel.scene).GetID())
     settings = {"stop_after": "affine"}
@@ -147,6 +150,7 @@ def test_a_non_linear_parent_is_applied_between_events_to_the_scans_as_they_were
     assert np.array_equal(*(slicer.util.arrayFromVolume(each.warped) for each in (at_once, panel.session.state.result)))
 
 
+@pytest.mark.slow
 def test_every_choice_of_outputs_gives_the_transform(panel, scans, a_small_pair):
     dense = a_small_pair.moving_dense
     outlines = scenes.add_segmentation(panel.scene, {"dense": ((1, 0, 1), dense.values > 0)}, dense.grid.ijk_to_ras)
@@ -165,6 +169,7 @@ def test_every_choice_of_outputs_gives_the_transform(panel, scans, a_small_pair)
     assert np.ptp(fields, axis=0).max() == 0
 
 
+@pytest.mark.slow
 def test_awkward_names_folders_and_locale_change_nothing(panel, scans, a_small_pair, tmp_path, monkeypatch, request):
     folder = tmp_path / "Ünï cödé"
     folder.mkdir()
@@ -227,6 +232,7 @@ def test_the_verdict_and_overlay_leave_with_their_scan_and_return_with_their_res
     assert not (panel.text("verdictText") or panel.caption("Red") or panel["resultSelector"].currentNode())
 
 
+@pytest.mark.slow
 def test_a_message_about_one_result_does_not_stand_under_another(panel, scans):
     first, second = panel.register(*scans), panel.register()
     panel.unfold()
@@ -314,6 +320,7 @@ def test_each_point_of_a_pair_can_be_placed_only_in_the_view_of_its_scan(panel, 
     assert [points.GetDisplayNode().GetViewNodeIDs() for points in lists] == [(), ()]
 
 
+@pytest.mark.slow
 def test_points_that_a_registration_of_the_pair_has_moved_check_nothing(panel, scans, a_small_pair):
     current = scenes.add_points(panel.scene, a_small_pair.fixed_points.ras)
     panel.register(*scans)

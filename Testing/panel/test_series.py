@@ -63,6 +63,7 @@ def mark_as_imported(node, labels, tag="TriggerTime"):
     node.SetAttribute("MultiVolume.FrameIdentifyingDICOMTagUnits", "ms")
 
 
+@pytest.mark.slow
 def test_the_sample_series_goes_from_three_clicks_to_a_cleaner_subtraction_and_back_from_a_saved_scene(panel, tmp_path):
     panel.choose(purposeChoice=PHASES)
     panel.click("sampleButton")
@@ -241,6 +242,7 @@ def test_the_stored_study_of_format_1_opens(slicer_app):
         comparison.show(phase=5)
 
 
+@pytest.mark.slow
 def test_a_single_scan_against_a_list_of_phases_is_reviewed_and_survives_saving(panel, now, before, tmp_path):
     logic, current, listed = panel.logic, add_volumes(panel.scene, now)[0], add_volumes(panel.scene, before)[::2]
     with pytest.raises(InputError, match="also given as a prior"):

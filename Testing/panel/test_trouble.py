@@ -94,7 +94,9 @@ def test_after_cancel_a_crash_or_lack_of_memory_the_scene_is_as_it_was_and_the_n
     assert "on the CPU.\nThe GPU ran out of memory" in panel.text("verdictDetails")
 
 
-@pytest.mark.parametrize("event", ["delete", "close", "quit"])
+@pytest.mark.parametrize(
+    "event", [pytest.param("delete", marks=pytest.mark.slow), pytest.param("close", marks=pytest.mark.slow), "quit"]
+)
 def test_leaving_in_mid_run_leaves_no_process_or_scan_behind(order, panel, scans, temporary, event):
     pid = hanging(panel, scans, order)
     assert list(temporary.rglob("*.npy"))
@@ -155,6 +157,7 @@ def test_first_use_asks_survives_a_no_and_a_failure_and_then_registers(order, in
     assert panel.register() and not panel.text("engineMessage")
 
 
+@pytest.mark.slow
 def test_a_broken_torch_leaves_a_panel_that_explains_and_repairs(order, installer, slicer_app, tmp_path, monkeypatch):
     installer.is_missing = False
     (tmp_path / "torch.py").write_text("raise ImportError('built for <NumPy 1>')")
@@ -168,6 +171,7 @@ def test_a_broken_torch_leaves_a_panel_that_explains_and_repairs(order, installe
     assert "fresh PyTorch" in panel.questions[0] and not panel.text("engineMessage")
 
 
+@pytest.mark.slow
 def test_slicer_never_imports_torch(tmp_path):
     script = """
 import pathlib, sys

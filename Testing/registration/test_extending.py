@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import guidedmorph
 
 BY_SQUARES = """
@@ -28,6 +30,7 @@ print(result.report["tre_mm"]["after"]["mean"])
 """
 
 
+@pytest.mark.slow
 def test_a_new_preset_and_a_new_similarity_each_take_one_file(tmp_path):
     copy = tmp_path / "guidedmorph"
     shutil.copytree(Path(guidedmorph.__file__).parent, copy, ignore=shutil.ignore_patterns("*.safetensors"))

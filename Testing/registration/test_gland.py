@@ -157,6 +157,7 @@ def lumpy(radii_mm, lump_mm, tip_degrees, seed):
 
 
 @pytest.mark.parametrize("tip_degrees", [-42, 42])
+@pytest.mark.slow
 def test_a_round_gland_that_is_tipped_far_is_found_by_its_lumps(tip_degrees):
     assert lumpy((22, 19, 19), 5, tip_degrees, 0)[1].mean() < 2
 
@@ -187,6 +188,7 @@ def test_the_users_start_settles_the_orientation():
     assert errors_mm(solved(pair, initial_ras=rotation((0, 180, 0))), pair).mean() < 1.1
 
 
+@pytest.mark.slow
 def test_points_and_structures_undo_a_turn_that_round_outlines_hide():
     grid = Grid((44, 50, 50), rotation((10, 20, 5)) @ np.diag([1.2, 1.2, 1.5, 1]) @ translation((-25, -25, -22)))
     at, truth = grid.voxel_centres_ras(), rotation((14, 0, 0))

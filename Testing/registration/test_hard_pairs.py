@@ -20,7 +20,7 @@ def with_bright_fat(volume):
     return Volume(body * np.maximum(1.3 * top - values, 0.3 * top), volume.grid)
 
 
-@pytest.mark.parametrize("side", ["fixed", "moving"])
+@pytest.mark.parametrize("side", ["fixed", pytest.param("moving", marks=pytest.mark.slow)])
 def test_fat_suppressed_in_only_one_scan(a_pair, side):
     scans = {"fixed": a_pair.fixed, "moving": a_pair.moving}
     solution = solve(**scans | {side: with_bright_fat(scans[side])})
@@ -32,6 +32,7 @@ def test_an_ordinary_pair_is_not_taken_for_inverted(its_solution):
     assert not its_solution.match.inverted_contrast
 
 
+@pytest.mark.slow
 def test_thick_slices():
     pair = breast_pair(2, moving_grid=scan_grid((160, 112, 22), tilt_degrees=(8, 0, 0)))
     assert errors_mm(solve(pair.fixed, pair.moving), pair).mean() < 1
@@ -84,6 +85,7 @@ def test_a_click_mends_a_local_error_and_leaves_the_far_side_alone(a_pair, its_s
 
 
 @pytest.mark.parametrize("is_rerun", [False, True])
+@pytest.mark.slow
 def test_a_point_is_obeyed_against_the_images(a_pair, its_solution, is_rerun):
     fixed, moving = clicked(a_pair, [3])
     wanted = Points(moving.ras + np.array((5, 0, 0)))
@@ -92,6 +94,7 @@ def test_a_point_is_obeyed_against_the_images(a_pair, its_solution, is_rerun):
     assert np.linalg.norm(found(fixed.ras) - wanted.ras) < 1.5
 
 
+@pytest.mark.slow
 def test_points_rescue_a_start_that_the_search_cannot_find(a_pair):
     matrix = translation((30, 0, 0)) @ rotation((0, 180, 0))
     moving = moved(a_pair.moving, matrix)

@@ -38,7 +38,7 @@ def points_in(grid, count):
     return grid.to_ras(np.random.default_rng(1).uniform(-0.5, grid.size - 0.5, (count, 3)))
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, 1, 2, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (3, 4, 5))])
 def test_a_folded_field_is_unfolded_at_every_point_even_beyond_the_scan(seed):
     field = faded(a_field(seed, size_mm=(5, 7, 9)[seed % 3], smooth_knots=0.8), SCAN)
     points = points_in(field.knots, 30_000)

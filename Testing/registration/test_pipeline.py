@@ -35,13 +35,13 @@ def test_each_stage_lowers_the_error(a_pair, its_solution):
 @pytest.mark.parametrize(
     ("settings", "most_mm"),
     [
-        ({"preset": "general"}, 0.7),
+        pytest.param({"preset": "general"}, 0.7, marks=pytest.mark.slow),
         ({"similarity": "squared-error"}, 1.2),
-        ({"guidance": "mask"}, 0.7),
-        ({"guidance": "none"}, 0.7),
-        ({"smoothness": 3}, 1.0),
-        ({"guidance_weight": 0.1}, 0.7),
-        ({"frangi_percentile": 95}, 0.7),
+        pytest.param({"guidance": "mask"}, 0.7, marks=pytest.mark.slow),
+        pytest.param({"guidance": "none"}, 0.7, marks=pytest.mark.slow),
+        pytest.param({"smoothness": 3}, 1.0, marks=pytest.mark.slow),
+        pytest.param({"guidance_weight": 0.1}, 0.7, marks=pytest.mark.slow),
+        pytest.param({"frangi_percentile": 95}, 0.7, marks=pytest.mark.slow),
     ],
 )
 def test_each_setting_changes_the_field_and_still_aligns(a_pair, its_solution, settings, most_mm):
@@ -68,10 +68,12 @@ def test_a_known_linear_map_is_recovered(stage):
 
 
 @pytest.mark.parametrize("matrix", [translation((300, -120, 900)), translation((40, 0, 0)) @ rotation((0, 25, 45))])
+@pytest.mark.slow
 def test_the_start_needs_no_help(a_pair, matrix):
     assert errors_mm(solve(a_pair.fixed, moved(a_pair.moving, matrix)), a_pair, matrix).mean() < 0.7
 
 
+@pytest.mark.slow
 def test_the_order_and_direction_of_voxel_axes_do_not_matter(a_pair, its_solution):
     def restacked(volume):
         new_to_old = np.array([[0, 0, 1, 0], [-1, 0, 0, volume.grid.size[1] - 1], [0, 1, 0, 0], [0, 0, 0, 1]])
@@ -83,6 +85,7 @@ def test_the_order_and_direction_of_voxel_axes_do_not_matter(a_pair, its_solutio
     assert_allclose(found.forward(points), its_solution.registration.forward(points), atol=0.1)
 
 
+@pytest.mark.slow
 def test_one_breast_is_found_in_a_scan_of_both(a_pair):
     half = a_pair.fixed.grid.parallel((0, 0, 0), (52, 90, 38))
     solution = solve(Volume(a_pair.fixed.values[..., :52], half), moved(a_pair.moving, translation((150, 0, 0))))
@@ -100,6 +103,7 @@ def test_an_initial_transform_that_leaves_no_overlap_fails(a_small_pair):
     assert verdict(solve(a_small_pair.fixed, a_small_pair.moving, initial_ras=translation((900, 0, 0)))) == "failed"
 
 
+@pytest.mark.slow
 def test_a_scan_against_itself_does_not_move(a_pair):
     found = solve(a_pair.fixed, a_pair.fixed).registration
     assert_allclose(found.forward(a_pair.fixed_points.ras), a_pair.fixed_points.ras, atol=0.02)
@@ -118,13 +122,21 @@ def test_the_automatic_mask_holds_the_breasts_and_not_the_chest(a_pair, its_solu
     assert not region.values[behind_the_sternum].any()
 
 
+@pytest.mark.slow
 def test_a_chest_that_moves_does_not_drag_the_breasts(a_pair):
     is_chest = a_pair.moving.grid.voxel_centres_ras()[..., 1] < -45
     values = np.where(is_chest, 3 * np.roll(a_pair.moving.values, 8, axis=2), a_pair.moving.values)
     assert errors_mm(solve(a_pair.fixed, Volume(values, a_pair.moving.grid)), a_pair).mean() < 0.7
 
 
-@pytest.mark.parametrize("sides", [("fixed",), ("moving",), ("fixed", "moving")])
+@pytest.mark.parametrize(
+    "sides",
+    [
+        pytest.param(("fixed",), marks=pytest.mark.slow),
+        pytest.param(("moving",), marks=pytest.mark.slow),
+        ("fixed", "moving"),
+    ],
+)
 def test_a_mask_chooses_which_of_two_motions_is_followed(sides):
     grid, mask_grid = scan_grid((72, 50, 30), (2.2, 2.5, 4), (0, 0, 8)), scan_grid((50, 50, 50), (4, 4, 4), (9, 5, 0))
     fixed = textured(grid, lambda ras: ras + np.where(ras[..., :1] > 25, (0, 6, 0), (0, -6, 0)))
@@ -136,6 +148,7 @@ def test_a_mask_chooses_which_of_two_motions_is_followed(sides):
 
 
 @pytest.mark.parametrize("own_grid", [False, True])
+@pytest.mark.slow
 def test_a_mask_one_slice_thick_aligns_that_slice(a_pair, own_grid):
     grid = a_pair.fixed.grid
     plane = grid.parallel((0, 0, 19), (116, 90, 1)).moved(rotation((1e-6, 0, 0)))
@@ -148,7 +161,9 @@ def test_a_mask_one_slice_thick_aligns_that_slice(a_pair, own_grid):
 
 
 @pytest.mark.parametrize("side", ["fixed", "moving"])
-@pytest.mark.parametrize("radius_mm", [4, 10, 18])
+@pytest.mark.parametrize(
+    "radius_mm", [4, pytest.param(10, marks=pytest.mark.slow), pytest.param(18, marks=pytest.mark.slow)]
+)
 def test_a_small_mask_does_not_match_by_chance(a_pair, side, radius_mm):
     grid, centre_ras = getattr(a_pair, side).grid, getattr(a_pair, f"{side}_points").ras[0]
     mask = Volume(np.linalg.norm(grid.voxel_centres_ras() - centre_ras, axis=-1) < radius_mm, grid)
@@ -157,6 +172,7 @@ def test_a_small_mask_does_not_match_by_chance(a_pair, side, radius_mm):
     assert verdict(solution) == "good"
 
 
+@pytest.mark.slow
 def test_a_small_moving_scan_is_found_and_called_good(a_pair):
     block = a_pair.moving.grid.parallel((55, 0, 6), (50, 50, 28))
     solution = solve(a_pair.fixed, Volume(a_pair.moving.values[6:34, :50, 55:105], block))
@@ -197,6 +213,7 @@ def test_guidance_masks_pull_their_outlines_together(a_pair):
 
 
 @pytest.mark.parametrize("side", ["fixed", "moving"])
+@pytest.mark.slow
 def test_one_guidance_mask_is_enough(a_pair, its_solution, side):
     solution = solve(a_pair.fixed, a_pair.moving, **{f"{side}_guidance": getattr(a_pair, f"{side}_dense")})
     assert errors_mm(solution, a_pair).mean() < 0.7
@@ -217,6 +234,7 @@ def test_nan_voxels_are_outside_the_scan_and_inputs_are_untouched(a_pair):
     assert np.isfinite(warp_volume(scans[1], solution.registration.forward).values).all()
 
 
+@pytest.mark.slow
 def test_ct_is_aligned_despite_its_padding_and_warps_into_air(a_pair):
     def as_ct(volume):
         _, j, i = np.indices(volume.grid.shape) / np.reshape(volume.grid.shape, (3, 1, 1, 1)) - 0.5
@@ -229,7 +247,7 @@ def test_ct_is_aligned_despite_its_padding_and_warps_into_air(a_pair):
     assert (warp_volume(moving, solution.registration.forward).values[[0, -1], 0, 0] < -900).all()
 
 
-@pytest.mark.parametrize("shrink", [1, 10])
+@pytest.mark.parametrize("shrink", [pytest.param(1, marks=pytest.mark.slow), 10])
 def test_general_aligns_a_body_of_any_size(shrink):
     grid = scan_grid((53, 47, 37), np.array((2.4, 2.7, 3.4)) / shrink, (15, 0, 10))
 
@@ -254,6 +272,7 @@ def test_another_patient_is_not_called_good(a_pair):
     assert verdict(solve(a_pair.fixed, breast_pair(9, fixed_grid=a_pair.moving.grid).moving)) != "good"
 
 
+@pytest.mark.slow
 def test_a_rerun_after_another_pair_gives_the_same_field(a_pair, its_solution, a_small_pair):
     solve(a_small_pair.fixed, a_small_pair.moving)
     again = solve(a_pair.fixed, a_pair.moving).registration.forward

@@ -36,6 +36,7 @@ def test_pages_load_whole_and_keep_true_proportions_in_wide_and_narrow_windows(p
     assert f"Lesion 1: {two_visits.name}" in looks[0]["text"]
 
 
+@pytest.mark.slow
 def test_a_page_prints_on_a_few_sheets_with_its_pictures_and_without_the_browsers_footer_of_its_path(pages, tmp_path):
     chromium(pages[0], f"--print-to-pdf={tmp_path / 'usual.pdf'}")
     chromium(pages[0], f"--print-to-pdf={tmp_path / 'bare.pdf'}", "--no-pdf-header-footer")

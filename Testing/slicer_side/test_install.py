@@ -173,6 +173,7 @@ def test_a_first_install_changes_no_package_of_slicers_even_one_too_old_for_torc
     assert a_slicer.plan() is None and install.is_ready(a_slicer.python)
 
 
+@pytest.mark.slow
 def test_a_torch_that_raises_on_import_is_explained_and_repaired(a_slicer):
     a_slicer.bundle("torch", "2.6.0", "raise ImportError('compiled using NumPy 1.x')")
     assert a_slicer.plan() is None
@@ -187,6 +188,7 @@ def test_a_torch_that_raises_on_import_is_explained_and_repaired(a_slicer):
     assert worker_failure(a_slicer) is None and a_slicer.kept() == ["0002-torch"]
 
 
+@pytest.mark.slow
 def test_an_intel_mac_gets_a_numpy_of_its_own_that_its_torch_works_with(a_slicer):
     a_slicer.bundle("torch", "2.2.2", A_TORCH)
     for package in [("torch", "2.2.2", A_TORCH), ("numpy", "1.26.4"), ("numpy", "2.4.6")]:
@@ -208,6 +210,7 @@ def test_an_obsolete_torch_is_named_and_a_new_gpu_gets_its_build(a_slicer):
     assert a_slicer.versions("torch", in_worker=False) == ["1.8.1"]
 
 
+@pytest.mark.slow
 def test_a_build_that_cannot_use_the_gpu_gives_way_to_the_cpus_and_says_so(a_slicer):
     a_slicer.publish("torch", f"{TORCH}+cu132", A_TORCH + "KERNELS = False", index="cu132")
     assert "+cpu is installed and runs on the CPU; the GPU could not be used" in a_slicer.install(machine=NEW_GPU)
@@ -217,6 +220,7 @@ def test_a_build_that_cannot_use_the_gpu_gives_way_to_the_cpus_and_says_so(a_sli
 @pytest.mark.parametrize(
     ("code", "detail"), [("raise OSError('DLL load failed')", "DLL load failed"), ("import os; os.abort()", "Aborted")]
 )
+@pytest.mark.slow
 def test_a_download_that_does_not_load_is_not_kept(a_slicer, code, detail):
     a_slicer.publish("torch", f"{TORCH}+cpu", code, index="cpu")
     with pytest.raises(install.InstallError, match="does not run on this computer") as caught:
@@ -254,6 +258,7 @@ def test_the_gpu_is_read_from_nvidia_smi(tmp_path, monkeypatch, says, gpu):
     assert builds._nvidia_gpu() == gpu
 
 
+@pytest.mark.slow
 def test_no_network_is_explained_and_a_retry_works(a_slicer, monkeypatch):
     with socket.socket() as closed, monkeypatch.context() as offline:
         closed.bind(("127.0.0.1", 0))  # our own port, on which nothing listens
@@ -266,7 +271,14 @@ def test_no_network_is_explained_and_a_retry_works(a_slicer, monkeypatch):
     assert a_slicer.kept() == [] and "is installed" in a_slicer.install()
 
 
-@pytest.mark.parametrize("how", ["cancelled", "killed", "Slicer crashed"])
+@pytest.mark.parametrize(
+    "how",
+    [
+        pytest.param("cancelled", marks=pytest.mark.slow),
+        "killed",
+        pytest.param("Slicer crashed", marks=pytest.mark.slow),
+    ],
+)
 def test_an_interrupted_install_leaves_nothing_half_done_and_a_retry_works(a_slicer, how):
     """It is stopped at the worst moment, with every file unpacked."""
     pid_file = a_slicer.folder / "pid"
@@ -333,6 +345,7 @@ def test_highdicom_is_refused_by_an_old_pydicom_and_names_the_slicer_that_it_nee
         a_slicer.plan("dicom")
 
 
+@pytest.mark.slow
 def test_highdicom_comes_in_a_release_that_suits_the_bundled_pydicom(a_slicer):
     a_slicer.bundle("pydicom", "3.0.2")
     a_slicer.bundle("torch", TORCH)
@@ -374,6 +387,7 @@ def test_a_folder_that_cannot_be_made_is_explained(a_slicer, monkeypatch):
         a_slicer.install()
 
 
+@pytest.mark.slow
 def test_the_check_passes_the_real_torch(tmp_path):
     command = [sys.executable, Path(install.__file__).with_name("step_main.py"), "check", tmp_path / "answer"]
     with subprocess.Popen(command, stdin=subprocess.PIPE) as child:

@@ -64,6 +64,7 @@ def test_the_console_takes_the_options_of_the_python_interface(logic):
     assert {name: ours[name].default for name in ours} == {n: theirs[n].default for n in theirs if n not in file_only}
 
 
+@pytest.mark.slow
 def test_masks_guidance_settings_and_a_start_give_the_field_of_the_python_interface(
     logic, scene, scans, pair, tmp_path
 ):
@@ -241,6 +242,7 @@ def test_markups_keep_their_kind_labels_locks_and_unplaced_points(logic, scene, 
         assert np.abs(scenes.world_points(back) - pair.moving_points.ras[:count]).max() < 0.05, kind
 
 
+@pytest.mark.slow
 def test_every_combination_of_outputs_gives_the_same_field_and_changes_no_input(logic, scene, scans, pair):
     dense = scenes.add_segmentation(
         scene, {"d": ((1, 1, 0), pair.moving_dense.values > 0)}, pair.moving.grid.ijk_to_ras

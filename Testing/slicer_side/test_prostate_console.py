@@ -83,6 +83,7 @@ def test_a_mirrored_rgb_ultrasound_and_a_model_give_targets_that_survive_saving(
             action()
 
 
+@pytest.mark.slow
 def test_a_review_shows_an_rgb_ultrasound_in_grey_and_a_rerun_keeps_the_targets(logic, scene, pair):
     screen = Screen(scene)
     _, mri, fixed_mask, moving_mask = scenes.add_prostate(scene, pair)

@@ -22,7 +22,9 @@ from guidedmorph.training.evaluation.volumes import BreastProtocol
 from guidedmorph.training.purposes import PURPOSES
 from guidedmorph.training.recipe import read_recipe
 
-QUICK = {"steps": 1, "changes": {"training.batch": 1, "training.validations": 1}}
+TINY = {"preprocessing.voxels": 16, "preprocessing.voxel_mm": 5.5, "architecture.vit_voxels": 16}
+TINY |= {"architecture.patch": 4, "architecture.hidden": 32, "architecture.layers": 1, "architecture.levels": 2}
+QUICK = {"steps": 1, "changes": TINY | {"training.batch": 1, "training.validations": 1}}
 
 
 def table(path):
