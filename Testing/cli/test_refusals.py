@@ -1,7 +1,11 @@
-"""Each refusal is a real process, which must end with one sentence and without having loaded torch."""
+"""Each refusal must end with one sentence, and without having loaded torch."""
 
+import json
 import os
 import shutil
+import subprocess
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -18,6 +22,23 @@ IMAGES = {
     "fractions.nrrd": NOISE,
     **dict.fromkeys(("short.nrrd", "short.nii.gz", "short.mha"), NOISE),
 }
+# Runs a command for each line of input. It captures by descriptor, to hear ITK's C++ too.
+COMMANDS = """
+import json, os, sys, tempfile
+from guidedmorph.cli.main import main
+
+answers = os.fdopen(os.dup(1), "w")
+for line in sys.stdin:
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        os.dup2(out.fileno(), 1), os.dup2(err.fileno(), 2)
+        try:
+            status = main(json.loads(line))
+        except SystemExit as leaving:
+            status = leaving.code
+        sys.stdout.flush(), sys.stderr.flush(), out.seek(0), err.seek(0)
+        ran = {"status": status, "printed": out.read(), "notes": err.read().splitlines(), "imported": [*sys.modules]}
+    print(json.dumps(ran), file=answers, flush=True)
+"""
 
 
 @pytest.fixture(scope="module")
@@ -42,6 +63,19 @@ def bad_files(its_files, tmp_path_factory):
     (folder / "series").mkdir()
     (folder / "blank.nrrd").touch()
     return folder
+
+
+@pytest.fixture(scope="module")
+def run_among_them(bad_files):
+    """The cases share a process, since starting one takes far longer than a refusal."""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", COMMANDS], cwd=bad_files, **pipes) as process:
+
+        def run(*arguments):
+            print(json.dumps(list(map(str, arguments))), file=process.stdin, flush=True)
+            return SimpleNamespace(**json.loads(process.stdout.readline()))
+
+        yield run
 
 
 @pytest.mark.parametrize(
@@ -89,9 +123,9 @@ def bad_files(its_files, tmp_path_factory):
         ("moving.nrrd fixed.nrrd --labels moving_dense.nrrd", "belongs to one moving image"),
     ],
 )
-def test_bad_input_gets_one_sentence_before_any_solving(arguments, cause, bad_files, a_command):
+def test_bad_input_gets_one_sentence_before_any_solving(arguments, cause, bad_files, run_among_them):
     before = sorted(os.listdir(bad_files))
-    ran = a_command("register", "--out", "out", bad_files / "fixed.nrrd", *arguments.split(), cwd=bad_files)
+    ran = run_among_them("register", "--out", "out", bad_files / "fixed.nrrd", *arguments.split())
     assert (ran.status, ran.printed, len(ran.notes)) == (2, "", 1), ran.notes
     assert cause in ran.notes[0]
     assert ran.notes[0].endswith(".") and "Doe" not in ran.notes[0]

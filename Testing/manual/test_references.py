@@ -48,6 +48,7 @@ def test_every_command_is_one_that_the_program_takes(page):
 def test_every_option_in_the_text_belongs_to_a_command_or_a_benchmark(page):
     helps = [command.format_help() for command in parser()._subparsers._group_actions[0].choices.values()]
     scripts = [path.read_text("utf-8") for path in ROOT.glob("Testing/**/*.py") if "benchmark" in str(path)]
+    scripts.append((ROOT / "scripts/test").read_text("utf-8"))
     others = {"--help", "--moving", "--additional-module-paths", "--no-deps", "--memory-limit", "--gpus-per-task"}
     option = re.compile(r"(?<![\w-])--[a-z][a-z-]+")
     known = {*option.findall(" ".join(helps + scripts)), *others, "--nthreads", "--index-url"}
