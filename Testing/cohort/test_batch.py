@@ -102,6 +102,7 @@ def test_each_row_is_what_register_gives_and_a_bad_one_costs_only_itself(a_small
     assert float(first["seconds"]) > 0 and 100 < float(first["peak_memory_mb"]) < 4000
 
 
+@pytest.mark.slow
 def test_a_rerun_repeats_just_the_rows_that_changed(a_small_pair, its_files, tmp_path):
     names = {name: f"{name}.nrrd" for name in ("same", "touched", "swapped", "setting", "cut", "lost", "no-report")}
     names |= {"nhdr": "nhdr.nhdr", "mhd": "mhd.mhd"}
@@ -149,6 +150,7 @@ def test_a_rerun_repeats_just_the_rows_that_changed(a_small_pair, its_files, tmp
     assert (out / "results-edited-1.csv").read_bytes() == table + b"my notes\n"
 
 
+@pytest.mark.slow
 def test_a_prostate_rows_decision_outlasts_a_rerun(tmp_path):
     pair = prostate_pair(2, small=True)
     row = {"fixed": "us.nrrd", "moving": "t2.nrrd", "fixed_mask": "a.nrrd", "moving_mask": "b.nrrd", "targets": "t.csv"}
@@ -206,6 +208,7 @@ def test_a_killed_batch_leaves_no_process_and_its_rerun_equals_an_undisturbed_ru
 
 
 @posix_only
+@pytest.mark.slow
 def test_a_row_that_always_kills_its_worker_is_one_error(plain, tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         "import os, sys\n"
@@ -239,6 +242,7 @@ def test_a_full_disk_fails_its_rows_and_leaves_nothing_that_passes_for_a_result(
 
 
 @posix_only
+@pytest.mark.slow
 def test_terminating_a_batch_brings_its_table_up_to_date(plain, tmp_path):
     process = start(plain.manifest, tmp_path, *QUICK, "--workers", 1)
     wait_for(lambda: len(results_in(tmp_path)) > 1)

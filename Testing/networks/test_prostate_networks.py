@@ -76,6 +76,7 @@ def test_without_outlines_it_asks_for_a_review_and_reopens(trained, unseen, tmp_
         registered(pair, trained["local"], fixed_mask=pair["fixed_mask"])
 
 
+@pytest.mark.slow
 def test_outlines_refine_the_answer_and_overrule_a_wild_one(trained, unseen):
     pair, model = unseen[1], trained["affine"]
     outlines = {name: pair[name] for name in ("fixed_mask", "moving_mask")}

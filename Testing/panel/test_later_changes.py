@@ -96,6 +96,7 @@ def test_outlines_and_points_are_drawn_only_on_the_picture_that_they_fit(panel, 
     assert set(own_views(panel.scene).values()) == {()}
 
 
+@pytest.mark.slow
 def test_a_scene_saved_during_a_review_gives_each_node_its_own_views_back(panel, drawn, tmp_path):
     chosen = ("vtkMRMLSliceNodeRed", "vtkMRMLSliceNodeGreen")
     drawn[0].GetDisplayNode().SetViewNodeIDs(chosen)

@@ -102,6 +102,7 @@ def test_a_clicked_pair_corrects_the_result_and_the_check_carries_over(panel, sc
     assert "cannot check it" in panel.text("landmarksMessage")
 
 
+@pytest.mark.slow
 def test_placing_driving_points_ends_when_the_views_or_the_mouse_are_taken(panel, scans):
     panel.unfold()
     result = panel.register(*scans)

@@ -107,6 +107,7 @@ def load_dicom(scene, folder, pixels, view, **tags):
     return node, path
 
 
+@pytest.mark.slow
 def test_the_purpose_has_only_its_own_controls_and_gives_the_views_back(panel):
     before = (
         panel.screen.composite("Red").GetBackgroundVolumeID(),

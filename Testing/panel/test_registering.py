@@ -92,6 +92,7 @@ def test_loading_a_scene_of_other_scans_keeps_the_choices_and_the_result(panel, 
     assert shown == [*scans, result.node] and panel.text("verdictText")
 
 
+@pytest.mark.slow
 def test_panel_console_and_command_line_give_one_field(panel, scans, a_small_pair, its_files, a_command, tmp_path):
     panel.unfold()
     panel.settle(lambda: panel["smoothnessValue"].setValue(3))
@@ -305,6 +306,7 @@ def test_landmarks_are_placed_on_the_originals_listed_plotted_and_exported(panel
     assert "tre_mm" not in panel.register().report and not panel.text("registerMessage")
 
 
+@pytest.mark.slow
 def test_each_point_of_a_pair_can_be_placed_only_in_the_view_of_its_scan(panel, scans):
     def views_that_take_a_click(points):
         display = points.GetDisplayNode()

@@ -75,6 +75,7 @@ def has_ended(pid):
     return False
 
 
+@pytest.mark.slow
 def test_after_cancel_a_crash_or_lack_of_memory_the_scene_is_as_it_was_and_the_next_click_works(order, panel, scans):
     pid = hanging(panel, scans, order)
     before = scenes.contents(panel.scene)

@@ -192,6 +192,7 @@ def test_a_decision_is_stored_and_a_rejected_result_exports_nothing(a_prostate, 
         guidedmorph.export_targets(out, tmp_path / "export")
 
 
+@pytest.mark.slow
 def test_after_a_failure_and_an_edit_of_the_outline_a_rerun_keeps_the_targets_and_earlier_results(a_prostate, tmp_path):
     out, paths = (
         tmp_path / "out",

@@ -50,6 +50,7 @@ def test_unequal_lists_are_refused(a_registration):
 
 
 @pytest.mark.parametrize(("module", "library"), [("tre", "torch"), ("verdict", "torch"), ("checks", "scipy")])
+@pytest.mark.slow
 def test_slow_libraries_are_not_loaded_without_need(module, library):
     code = f"import sys, guidedmorph.quality.{module}; sys.exit({library!r} in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -74,6 +74,7 @@ def test_the_inside_is_found_from_unrelated_coordinates_and_better_than_rigidly(
     assert 0.9 < figures["jacobian"]["region"]["min"] <= figures["jacobian"]["region"]["max"] < 1.1
 
 
+@pytest.mark.slow
 def test_a_slipped_outline_does_not_bend_the_inside_and_the_margin_holds():
     errors, margins = [], []
     for seed in range(3):
@@ -86,6 +87,7 @@ def test_a_slipped_outline_does_not_bend_the_inside_and_the_margin_holds():
     assert np.mean(margins) < 3 * np.mean(errors)
 
 
+@pytest.mark.slow
 def test_a_gland_that_is_cut_off_is_not_squeezed_into_the_view():
     pair = phantom(off_centre_mm=27.0)
     solution = solved(pair)

@@ -20,7 +20,8 @@ def with_bright_fat(volume):
     return Volume(body * np.maximum(1.3 * top - values, 0.3 * top), volume.grid)
 
 
-@pytest.mark.parametrize("side", ["fixed", pytest.param("moving", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("side", ["fixed", "moving"])
+@pytest.mark.slow
 def test_fat_suppressed_in_only_one_scan(a_pair, side):
     scans = {"fixed": a_pair.fixed, "moving": a_pair.moving}
     solution = solve(**scans | {side: with_bright_fat(scans[side])})

@@ -51,6 +51,7 @@ def test_each_setting_changes_the_field_and_still_aligns(a_pair, its_solution, s
 
 
 @pytest.mark.parametrize("stage", ["rigid", "affine"])
+@pytest.mark.slow
 def test_a_known_linear_map_is_recovered(stage):
     truth = translation((3, -5, 7)) @ rotation((6, -4, 9))
     truth = truth if stage == "rigid" else truth @ np.diag([1.06, 0.95, 1.03, 1])
@@ -93,6 +94,7 @@ def test_one_breast_is_found_in_a_scan_of_both(a_pair):
     assert errors[half.contains(a_pair.fixed_points.ras)].mean() < 0.8
 
 
+@pytest.mark.slow
 def test_an_initial_transform_is_applied_once(a_pair):
     upside_down = translation((40, 0, 0)) @ rotation((170, 0, 30))
     solution = solve(a_pair.fixed, moved(a_pair.moving, upside_down), initial_ras=upside_down)
@@ -181,6 +183,7 @@ def test_a_small_moving_scan_is_found_and_called_good(a_pair):
 
 
 @pytest.mark.parametrize("shift_mm", [(0, 0, 0), (3, -5, 7)])
+@pytest.mark.slow
 def test_a_shifted_round_body_is_neither_turned_nor_deformed(shift_mm):
     grid = scan_grid((40, 48, 24), (2, 2.5, 4), (0, 15, 0))
     ras = grid.voxel_centres_ras()
@@ -220,6 +223,7 @@ def test_one_guidance_mask_is_enough(a_pair, its_solution, side):
     assert not np.allclose(errors_mm(solution, a_pair), errors_mm(its_solution, a_pair), atol=0.005)
 
 
+@pytest.mark.slow
 def test_nan_voxels_are_outside_the_scan_and_inputs_are_untouched(a_pair):
     rng = np.random.default_rng(0)
     scans = []
@@ -247,7 +251,8 @@ def test_ct_is_aligned_despite_its_padding_and_warps_into_air(a_pair):
     assert (warp_volume(moving, solution.registration.forward).values[[0, -1], 0, 0] < -900).all()
 
 
-@pytest.mark.parametrize("shrink", [pytest.param(1, marks=pytest.mark.slow), 10])
+@pytest.mark.parametrize("shrink", [1, 10])
+@pytest.mark.slow
 def test_general_aligns_a_body_of_any_size(shrink):
     grid = scan_grid((53, 47, 37), np.array((2.4, 2.7, 3.4)) / shrink, (15, 0, 10))
 
@@ -261,6 +266,7 @@ def test_general_aligns_a_body_of_any_size(shrink):
 
 
 @pytest.mark.parametrize("sizes", [((37, 53, 19), (41, 30, 23)), ((64, 64, 4), (4, 5, 6)), ((4, 4, 4), (4, 4, 4))])
+@pytest.mark.slow
 def test_any_shape_gives_a_finite_transform(sizes):
     fixed, moving = (textured(scan_grid(size, (0.7, 0.9, 3))) for size in sizes)
     found = solve(fixed, moving).registration

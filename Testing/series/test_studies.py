@@ -56,6 +56,7 @@ def test_two_half_voxel_moves_that_add_up_to_a_whole_one_blur_nothing(the_fits_a
     assert_array_equal(prior.series.others[0].values[..., :-1], before[1].values[..., 1:])
 
 
+@pytest.mark.slow
 def test_every_prior_phase_lands_on_the_current_visit(a_study, a_series, an_earlier_series):
     series = a_study.priors[0].series
     assert a_study.verdict != "failed"

@@ -374,6 +374,7 @@ def test_the_documented_examples_run(case, tmp_path, monkeypatch, capsys):
     assert "3.0 mm after" in capsys.readouterr().out and (tmp_path / "landmark-errors.csv").exists()
 
 
+@pytest.mark.slow
 def test_neither_torch_nor_qt_is_loaded():
     code = (
         "import sys, GuidedMorphSlicerLib.landmarks, GuidedMorphSlicerLib.install as i; i.plan(); print(*sys.modules)"

@@ -91,6 +91,7 @@ def test_masks_guidance_settings_and_a_start_give_the_field_of_the_python_interf
 
 
 @pytest.mark.parametrize("start", ["none", "the parent", "a copy of the parent"])
+@pytest.mark.slow
 def test_a_linear_parent_is_applied_exactly_once(logic, scene, scans, pair, start):
     to_local = np.linalg.inv(PARENT)
     moving = scenes.add_volume(scene, pair.moving.values, to_local @ pair.moving.grid.ijk_to_ras)
@@ -128,6 +129,7 @@ def test_results_lie_where_the_fixed_scan_is_displayed(logic, scene, scans, pair
     assert mean_distance(through(result.inverse.GetTransformToParent(), local), expected) < 0.05
 
 
+@pytest.mark.slow
 def test_a_non_linear_parent_is_undone_and_survives_its_deletion_and_reopening(logic, scene, scans, pair, tmp_path):
     bend = scenes.add_bend(scene)
     moving_points = scenes.add_points(scene, pair.moving_points.ras)

@@ -515,6 +515,7 @@ def test_the_stored_review_of_format_1_opens(tmp_path):
 
 
 @pytest.mark.parametrize("loss", ["fixed", "moving", "node", "voxels", "helper", "scene", "another review"])
+@pytest.mark.slow
 def test_losing_a_node_closes_the_review_and_leaves_no_observer(case, loss):
     review, scene, told = case.review, case.scene, []
     review.show("subtraction")

@@ -241,6 +241,7 @@ def test_a_model_file_is_the_same_whatever_the_patients_are_called(tmp_path):
     assert (tmp_path / "Doe/model.safetensors").read_bytes() == (tmp_path / "Roe/model.safetensors").read_bytes()
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_number_of_pairs(tmp_path):
     peaks = []
     for each in (1, 1, 8):  # the first run pays for imports
