@@ -83,6 +83,7 @@ def test_a_whole_run_with_labels_checks_and_files(on_a_gpu, a_small_pair, tmp_pa
 
 @pytest.mark.usefixtures("short_levels")
 @pytest.mark.parametrize("preset", [name for name in PRESETS if name not in ("breast-visits", "prostate")])
+@pytest.mark.slow
 def test_each_other_preset(on_a_gpu, a_small_pair, preset):
     compared(on_a_gpu, a_small_pair, preset=preset)
 
@@ -128,6 +129,7 @@ def test_inverted_contrast(on_a_gpu, a_small_pair):
     assert found.report["match"]["inverted_contrast"]
 
 
+@pytest.mark.slow
 def test_a_network_with_a_segmenter(on_a_gpu, a_small_pair):
     models = [STORED / "breast-v1.safetensors", STORED / "breast-segmentation-v1.safetensors"]
     found = compared(on_a_gpu, a_small_pair, model=models, refine=False)
@@ -147,6 +149,7 @@ def test_applying_a_result_to_labels(on_a_gpu, a_small_pair, a_result, inverse):
 
 
 @pytest.mark.usefixtures("short_levels")
+@pytest.mark.slow
 def test_a_study_of_two_series(on_a_gpu):
     grids = [scan_grid((48, 36, 18), tilt_degrees=(8, 0, 4))] * 2
     made = [breast_series(1, grids=grids, times_s=(0, 90), visit=visit, lesion_radius_mm=12) for visit in (0, 1)]
@@ -213,6 +216,7 @@ def a_manifest_for(tmp_path_factory):
 
 
 @pytest.mark.parametrize("purpose", PURPOSES)
+@pytest.mark.slow
 def test_a_training_step_in_mixed_precision(on_a_gpu, a_manifest_for, purpose, tmp_path):
     changes = _TINY[purpose] | {"training.batch": 1, "training.test_share": 0.0, "training.validation_share": 0.5}
 

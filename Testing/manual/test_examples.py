@@ -86,7 +86,12 @@ def phantoms(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if page.name not in ELSEWHERE and examples(page)], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name == "training.md"))
+        for page in PAGES
+        if page.name not in ELSEWHERE and examples(page)
+    ],
 )
 def test_the_examples_run(page, phantoms, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(phantoms, tmp_path / "work"))

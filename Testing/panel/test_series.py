@@ -175,6 +175,7 @@ def test_volumes_are_added_as_phases_and_bad_series_get_a_sentence(panel, now):
     assert not panel.caption("Red") and panel["compareChoice"].count() == 2
 
 
+@pytest.mark.slow
 def test_a_study_says_what_drove_it_and_compares_phase_for_phase(panel, now, before):
     scene = panel.scene
     current, _ = scenes.add_sequence(scene, now.phases, now.times_s, name="now")
