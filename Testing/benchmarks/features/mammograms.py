@@ -40,6 +40,7 @@ def match(size, folder):
         lambda: match_template(pair.mlo, patch),
     )
     views = guidedmorph.Mammograms(pair.cc, pair.mlo)
+    views.match((x, y))
     yield Row("Mammograms, a further click", "API", lambda: views.match((x, y)))
     yield Row("Mammograms, a first click", "command", command("match", *written(pair, folder), "--at", f"{x},{y}"))
 
