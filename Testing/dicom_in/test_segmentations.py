@@ -1,6 +1,7 @@
 import numpy as np
 import pydicom
 import pytest
+from PIL import Image, ImageCms
 from Testing.dicom_in.phantoms import assert_same, instance, noise, save, write_series
 
 from guidedmorph import inspect
@@ -61,6 +62,19 @@ def test_a_seg_gives_its_segments_on_its_scan_with_names_and_colours(tmp_path, k
     labels = as_labels(path, "labels", SCAN.grid)
     assert_holds(labels, values)
     assert [segment.layer for segment in labels.segments] == [0, int(kind != "LABELMAP"), 0]
+
+
+def test_colours_are_read_as_a_colour_management_library_reads_them(tmp_path):
+    dataset = pydicom.dcmread(path := write_seg(tmp_path, masks()))
+    lab = ((140, 190, 170), (180, 100, 150), (90, 150, 60))  # in 8 bits, which DICOM scales to 16
+    for segment, colour in zip(dataset.SegmentSequence, lab, strict=True):
+        segment.RecommendedDisplayCIELabValue = [257 * part for part in colour]
+    dataset.save_as(path)
+    profiles = ImageCms.createProfile("LAB"), ImageCms.createProfile("sRGB")
+    to_srgb = ImageCms.buildTransform(*profiles, "LAB", "RGB", flags=ImageCms.Flags.NOOPTIMIZE)  # no coarse table
+    expected = [to_srgb.apply(Image.new("LAB", (1, 1), colour)).getpixel((0, 0)) for colour in lab]
+    found = [segment.colour for segment in as_labels(path, "labels", SCAN.grid).segments]
+    np.testing.assert_allclose(np.multiply(found, 255), expected, atol=1)
 
 
 def test_without_its_scan_the_omitted_frames_between_others_are_filled_in(tmp_path):

@@ -350,10 +350,10 @@ def test_highdicom_comes_in_a_release_that_suits_the_bundled_pydicom(a_slicer):
     a_slicer.bundle("pydicom", "3.0.2")
     a_slicer.bundle("torch", TORCH)
     a_slicer.publish("pydicom", "4.0")
-    a_slicer.publish("highdicom", "0.28", "", ["pydicom>=3.0.1"])
+    a_slicer.publish("highdicom", "0.29.1", "", ["pydicom>=3.0.1"])
     a_slicer.publish("highdicom", "1.0", "", ["pydicom>=4"])
     a_slicer.install("dicom")
-    assert a_slicer.versions("highdicom", "pydicom") == ["0.28", "3.0.2"]
+    assert a_slicer.versions("highdicom", "pydicom") == ["0.29.1", "3.0.2"]
 
 
 def test_the_documented_install_from_a_folder_needs_no_index(a_slicer, monkeypatch, capsys):

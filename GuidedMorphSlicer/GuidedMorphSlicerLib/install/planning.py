@@ -29,7 +29,7 @@ LIBRARIES = Needs(("numpy>=1.26", "pillow>=10.1", "scipy>=1.13", "SimpleITK>=2.5
 # einops is named, since finding MONAI installed says nothing of its optional parts.
 EXTRAS = {
     "models": Needs(("monai>=1.4,<2", "einops", "safetensors>=0.4"), 10),
-    "dicom": Needs(("highdicom>=0.27",), 10),
+    "dicom": Needs(("highdicom>=0.29.1",), 10),
     # pip always installs the rest; registering needs none of them.
     "mammography": Needs((PYDICOM, "safetensors>=0.4"), 5),
     "report": Needs(("Jinja2>=3.1",), 1),

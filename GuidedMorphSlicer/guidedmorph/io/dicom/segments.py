@@ -23,8 +23,8 @@ if TYPE_CHECKING:
     from pydicom import Dataset
 
 _OFF_GRID_VOXELS = 0.1
-_D65 = np.array([0.95047, 1.0, 1.08883])  # the white that Slicer's own converter, dcmqi, takes
-_XYZ_TO_SRGB = np.array([[3.2406, -1.5372, -0.4986], [-0.9689, 1.8758, 0.0415], [0.0557, -0.2040, 1.0570]])
+_D50 = np.array([0.9643, 1.0, 0.8251])  # DICOM's CIELab is that of ICC profiles (PS3.3 C.10.7.1.1), with this white
+_XYZ_D50_TO_SRGB = np.array([[3.1341, -1.6174, -0.4907], [-0.9788, 1.9163, 0.0334], [0.0720, -0.2290, 1.4054]])
 
 
 def segmentation_grid(frames: Sequence[Frame], what: str, scan: Grid | None) -> tuple[Grid, Array]:
@@ -145,5 +145,5 @@ def _colour(item: Dataset) -> tuple[float, ...] | None:
         return None
     lightness, a, b = np.array(stored) / 65535 * (100, 255, 255) - (0, 128, 128)
     f = (lightness + 16) / 116 + np.array([a / 500, 0, -b / 200])
-    linear = (_XYZ_TO_SRGB @ (_D65 * np.where(f > 6 / 29, f**3, 3 * (6 / 29) ** 2 * (f - 4 / 29)))).clip(0, 1)
+    linear = (_XYZ_D50_TO_SRGB @ (_D50 * np.where(f > 6 / 29, f**3, 3 * (6 / 29) ** 2 * (f - 4 / 29)))).clip(0, 1)
     return tuple(np.where(linear > 0.0031308, 1.055 * linear ** (1 / 2.4) - 0.055, 12.92 * linear).round(3).tolist())
