@@ -16,6 +16,7 @@ Matrices = Sequence[Tensor]
 """One matrix for each array axis (k, j, i), each of shape (new length, old length)."""
 
 _ROWS_AT_ONCE = 8
+_GROWTH = 2  # slices that grow more than this are cheaper to make first
 _SMALL_VOXELS = 2**18  # below this, and on a GPU, one product is quicker than several
 
 
@@ -50,15 +51,15 @@ class Banded:
 
     def __init__(self, matrix: Array, rows_at_once: int, device: torch.device) -> None:
         whole = tensor(matrix, device)
-        self._length = len(matrix)
+        self.length = len(matrix)
         runs = (slice(first, first + rows_at_once) for first in range(0, len(matrix), rows_at_once))
-        self._blocks = [(rows, columns := band(matrix[rows]), whole[rows, columns]) for rows in runs]
+        self.blocks = [(rows, columns := band(matrix[rows]), whole[rows, columns]) for rows in runs]
 
     def __call__(self, values: Tensor) -> Tensor:
         """Acts on the last axis, which comes out first. So nothing is copied, and three in turn restore the order."""
         lines = values.reshape(-1, values.shape[-1]).T
-        found = values.new_empty(self._length, lines.shape[1])
-        for rows, columns, block in self._blocks:
+        found = values.new_empty(self.length, lines.shape[1])
+        for rows, columns, block in self.blocks:
             torch.mm(block, lines[columns], out=found[rows])
         return found.view(-1, *values.shape[:-1])
 
@@ -72,7 +73,14 @@ class Separable:
         self.k, self.j, self.i = (Banded(m, len(m) if is_whole else _ROWS_AT_ONCE, device) for m in matrices)
 
     def __call__(self, values: Tensor) -> Tensor:
-        return self.k(self.j(self.i(values)))
+        if len(self.k.blocks) == 1 or self.j.length * self.i.length > _GROWTH * values[0].numel():
+            return self.k(self.j(self.i(values)))
+        # A few slices at a time stay in the cache, and no whole volume is made but the result.
+        found, slices = values.new_empty(self.k.length, self.j.length, self.i.length), values.flatten(1)
+        for rows, columns, block in self.k.blocks:
+            slab = (block @ slices[columns]).unflatten(1, values.shape[1:])
+            found[rows] = self.j(self.i(slab)).movedim(-1, 0)
+        return found
 
 
 def band(matrix: Array) -> slice:

@@ -1,7 +1,5 @@
 """The inverse of a deformable transform, as a spline of the same kind on the moving scan's axes."""
 
-from itertools import product
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -74,8 +72,11 @@ def _solved(field: Field, targets: Tensor) -> Tensor:
 
 
 def _linear(shift: Tensor, at: Tensor) -> Tensor:
-    size = tensor(np.array(shift.shape[1:]), shift.device)
-    return sample(shift, ((2 * at.T + 1) / size - 1).flip(1))
+    return sample(shift, torch.stack(_in_sampler_units(at, shift).unbind()[::-1], -1))
+
+
+def _in_sampler_units(at: Tensor, shift: Tensor) -> Tensor:
+    return (2 * at + 1) / tensor(np.array(shift.shape[1:])[:, None], shift.device) - 1
 
 
 def _cubic(shift: Tensor, at: Tensor) -> Tensor:
@@ -84,10 +85,9 @@ def _cubic(shift: Tensor, at: Tensor) -> Tensor:
     t = at - cell
     first, last = (1 - t) ** 3 / 6, t**3 / 6
     lower = first + 2 / 3 - t * t + 3 * last
-    weights = (lower, 1 - lower)
-    places = (cell - first / lower, cell + 1 + last / (1 - lower))
-    total = torch.zeros_like(at)
-    for k, j, i in product((0, 1), repeat=3):
-        reading = _linear(shift, torch.stack([places[k][0], places[j][1], places[i][2]]))
-        total.addcmul_(reading, weights[k][0] * weights[j][1] * weights[i][2])
-    return total
+    places = torch.stack([cell - first / lower, cell + 1 + last / (1 - lower)])
+    k, j, i = _in_sampler_units(places, shift).unbind(1)
+    found = sample(shift, torch.stack(torch.broadcast_tensors(i, j[:, None], k[:, None, None]), -1))
+    for share in lower:
+        found = torch.lerp(found[:, 1], found[:, 0], share)
+    return found

@@ -31,22 +31,22 @@ class Image:
     def blurred(self, grid: Grid, blur_mm: float) -> Image:
         """On a parallel grid, with this much Gaussian blur in all. Voxels that are not known have no say."""
         blur = Blur(self.grid, grid, max(blur_mm**2 - self.blur_mm**2, 0) ** 0.5, self.values.device)
-        if self.known is None:
-            return Image(blur(self.values), grid, None, blur_mm)
-        known = blur(self.known)
-        return Image(blur(self.values * self.known) / known.clamp(min=1e-6), grid, known, blur_mm)
+        known = None if self.known is None else blur(self.known)
+        return Image(self._mean_of_known(self.values, blur, known), grid, known, blur_mm)
 
     def textured(self, window_mm: float) -> Image:
         """With local mean 0 and local contrast 1, so that squared error behaves as local correlation."""
         blur = Blur(self.grid, self.grid, window_mm, self.values.device)
-        known, share = self.known, 1.0 if self.known is None else blur(self.known).clamp_(min=1e-6)
-
-        def local_mean(values: Tensor) -> Tensor:
-            return blur(values) if known is None else blur(values * known).div_(share)
-
-        detail = local_mean(self.values).neg_().add_(self.values)
-        detail *= local_mean(detail.square()).add_(_CONTRAST_FLOOR**2).rsqrt_()
+        share = None if self.known is None else blur(self.known)
+        mean = self._mean_of_known(self.values, blur, share)
+        detail = torch.sub(self.values, mean, out=mean)
+        detail *= self._mean_of_known(detail.square(), blur, share).add_(_CONTRAST_FLOOR**2).rsqrt_()
         return Image(detail, self.grid, self.known, self.blur_mm)
+
+    def _mean_of_known(self, values: Tensor, blur: Blur, blurred_known: Tensor | None) -> Tensor:
+        if self.known is None or blurred_known is None:
+            return blur(values)
+        return blur(values * self.known).div_(blurred_known.clamp(min=1e-6))
 
     def cropped(self, block: Grid) -> Image:
         """To a block of its own voxels."""

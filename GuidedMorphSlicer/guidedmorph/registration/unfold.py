@@ -17,12 +17,12 @@ from torch.nn.functional import pad
 from guidedmorph.geometry import spline
 from guidedmorph.geometry.blur import Blur
 from guidedmorph.geometry.grid import Grid
-from guidedmorph.geometry.separable import along, tensor
+from guidedmorph.geometry.separable import Matrices, along, tensor
 from guidedmorph.registration.field import Field, cofactors, with_identity
 
 _LEAST_DETERMINANT = 0.02
 _LOCAL_ROUNDS = 30
-_CELLS_AT_ONCE = 512
+_CELLS_AT_ONCE = 128
 _MOST_CELLS = 10_000  # a field with more in doubt is a wreck, and is shrunk whole instead of examined
 
 # In a cell the determinant has degree 8 along each axis, so nine values fix its Bernstein coefficients.
@@ -82,8 +82,8 @@ def _doubtful_cells(shift: Tensor, changed: Tensor | None) -> Tensor:
         doubtful &= _over_cells(changed, torch.logical_or)
     cells = doubtful.nonzero()
     # A cell's Bezier points hug the spline more closely than its knots do, and lie three times as close together.
-    bezier = along(3 * shift[:, *_knots_of(cells)], [tensor(_TO_BEZIER, shift.device)] * 3)
-    cells = cells[~_proved_by_range(bezier).flatten()]
+    bezier = _within_cells(3 * shift[:, *_knots_of(cells)], [tensor(_TO_BEZIER, shift.device)] * 3)
+    cells = cells[~_proved_by_range(bezier.movedim(-1, 1)).flatten()]
     if len(cells) > _MOST_CELLS:
         return cells
     least = torch.cat([_least_determinant(shift, part) for part in cells.split(_CELLS_AT_ONCE)])
@@ -121,10 +121,19 @@ def _least_determinant(shift: Tensor, cells: Tensor) -> Tensor:
         for matrix in (spline.basis(_OFFSETS), spline.basis_slope(_OFFSETS), _TO_BERNSTEIN)
     )
     blocks = shift[:, *_knots_of(cells)].double()
-    jacobian = torch.stack([along(blocks, [slope if a == axis else value for a in range(3)]) for axis in range(3)])
-    return along(cofactors(with_identity(jacobian))[1], [to_bernstein] * 3).amin((1, 2, 3))
+    slopes = [_within_cells(blocks, [slope if a == axis else value for a in range(3)]) for axis in range(3)]
+    determinant = cofactors(with_identity(torch.stack(slopes)))[1]
+    return _within_cells(determinant, [to_bernstein] * 3).amin((0, 1, 2))
+
+
+def _within_cells(blocks: Tensor, matrices: Matrices) -> Tensor:
+    """As `along`, for (..., K, J, I, cells). With the cells last, each product is one long one and not many tiny."""
+    for after, matrix in zip((-3, -2, -1), matrices, strict=True):
+        blocks = (matrix @ blocks.flatten(after)).unflatten(-1, blocks.shape[after:])
+    return blocks
 
 
 def _knots_of(cells: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    k, j, i = (cells[..., None] + torch.arange(4, device=cells.device)).unbind(1)
-    return k[:, :, None, None], j[:, None, :, None], i[:, None, None, :]
+    """Indices that pick (4, 4, 4, cells)."""
+    k, j, i = cells.T.contiguous()[:, None] + torch.arange(4, device=cells.device)[:, None]
+    return k[:, None, None], j[:, None], i
