@@ -9,7 +9,7 @@ from guidedmorph.geometry import spline
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.separable import Matrices, Separable, tensor
 from guidedmorph.geometry.space import Array
-from guidedmorph.registration.field import Field
+from guidedmorph.registration.field import Field, Placing
 from guidedmorph.registration.penalties import Lattice, Penalties, Stiffness
 from guidedmorph.registration.points import PointTerm
 from guidedmorph.registration.similarity import ImageTerm
@@ -28,15 +28,16 @@ class FieldFit:
     A step changes the field that the earlier stages left, so the stages are always fused into one.
     """
 
-    def __init__(
-        self, knots: Grid, grids: Sequence[Grid], affine_ras: Array, stiffness: Stiffness, device: torch.device
-    ) -> None:
-        """`grids` are the fixed grids of the terms, in their order."""
-        self._affine_ras = affine_ras
+    def __init__(self, knots: Grid, terms: Sequence[ImageTerm], affine_ras: Array, stiffness: Stiffness) -> None:
+        """Each step must be given terms on the grids of these, in this order."""
+        device = terms[0].weight.device
         self.lattice = Lattice(knots, stiffness, device)
-        self._bases_and_means = [_bases_and_means(knots, grid, device) for grid in grids]
-        self._last_step: Tensor | None = None
-        self._longest_mm = _LONGEST_STEP_VOXELS * float(grids[0].spacing_mm.min())
+        self._operators = [
+            (Placing(knots, affine_ras, term.moving.grid, device), *_bases_and_means(knots, term.fixed.grid, device))
+            for term in terms
+        ]
+        self._last_step = torch.zeros(3, *knots.shape, device=device)
+        self._longest_mm = _LONGEST_STEP_VOXELS * float(terms[0].fixed.grid.spacing_mm.min())
 
     def stepped(
         self,
@@ -50,15 +51,29 @@ class FieldFit:
     ) -> Field:
         """Once the scans are close, a place where they still differ has changed or is noise, and counts for less."""
         pull, stiffness, misfit = self._linearised(field, terms, outlier, is_close)
+        of_points = points.linearised(field) if points else ()
+        self._last_step = self._step(field.shift_mm, pull, stiffness, misfit, held, self._last_step, *of_points)
+        return Field(field.shift_mm + self._last_step, field.knots)
+
+    def _step(
+        self,
+        shift_mm: Tensor,
+        pull: Tensor,
+        stiffness: Tensor,
+        misfit: Tensor,
+        held: Tensor,
+        last: Tensor,
+        *of_points: Tensor,
+    ) -> Tensor:
         evidence = stiffness.diagonal().mean(-1)
-        penalties = Penalties(self.lattice, field.shift_mm, evidence, misfit, held)
+        penalties = Penalties(self.lattice, shift_mm, evidence, misfit, held)
 
         # The gradients were taken on the warped image. The coefficients move the unwarped one.
         undo = penalties.inverse_jacobian
         pull = _times(undo.transpose(0, 1), pull)
         stiffness = (undo[:, :, None] * (stiffness[:, :, None] * undo).sum(1)[:, None]).sum(0) * _UNDERESTIMATE
-        if points:
-            points_pull, points_stiffness = points.linearised(field)
+        if of_points:
+            points_pull, points_stiffness = of_points
             pull += points_pull
             stiffness.diagonal().add_(points_stiffness[..., None])
         usual = evidence.mean() + 1e-9
@@ -70,21 +85,18 @@ class FieldFit:
             lambda force: self.lattice.filtered(force * gain_of_knots, gain_of_modes).mul_(gain_of_knots),
             -(pull + penalties.gradient),
         )
-        if (last := self._last_step) is not None:
-            # Only where the field is still on its way, or a motion that one step found would be overshot.
-            onward, before = (self.lattice.near((moved * last).sum(0)) for moved in (step, last))
-            step.addcmul_(last, onward.div_(before + 1e-12).clamp_(0, _MOST_MOMENTUM))
-        self._last_step = step
-        step /= (step.square().sum(0).sqrt() / self._longest_mm).clamp(min=1)
-        return Field(field.shift_mm + step, field.knots)
+        # Only where the field is still on its way, or a motion that one step found would be overshot.
+        onward, before = (self.lattice.near((moved * last).sum(0)) for moved in (step, last))
+        step.addcmul_(last, onward.div_(before + 1e-12).clamp_(0, _MOST_MOMENTUM))
+        return step.div_((step.square().sum(0).sqrt() / self._longest_mm).clamp(min=1))
 
     def _linearised(
         self, field: Field, terms: Sequence[ImageTerm], outlier: float, is_close: bool
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The pull and the Hessian of all terms, lumped on to the knots, and the first term's misfit."""
         pulls, stiffnesses, misfits = [], [], []
-        for term, (bases, means) in zip(terms, self._bases_and_means, strict=True):
-            sums = term.linearised(field.places(self._affine_ras, term.moving.grid), bases, means, outlier)
+        for term, (placing, bases, means) in zip(terms, self._operators, strict=True):
+            sums = term.linearised(placing(field.shift_mm), bases, means, outlier)
             variance = sums.misfit / sums.weight.clamp(min=1e-4)
             trust = (_USUAL_VARIANCE + _LEAST_VARIANCE) / (variance + _LEAST_VARIANCE) if is_close else 1.0
             pulls.append(sums.pull * trust)

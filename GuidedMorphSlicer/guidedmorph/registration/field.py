@@ -51,15 +51,23 @@ class Field:
             matrices.append(tensor(interpolating(len(at)) @ values, self.shift_mm.device))
         return Field(along(self.shift_mm, matrices), knots)
 
-    def places(self, affine_ras: Array, moving: Grid) -> Tensor:
-        """Coefficients (K, J, I, 3) of where each point is read in the moving image, in sampler units."""
-        matrix, device = ras_to_sampler(moving) @ affine_ras, self.shift_mm.device
-        shift = self.shift_mm.movedim(0, -1) @ tensor(matrix[:3, :3] @ self.knots.axes_ras, device).T
-        return shift + knot_places(self.knots, matrix, device)
-
     def in_ras(self) -> SplineField:
         shift_ras = torch.tensordot(tensor(self.knots.axes_ras, self.shift_mm.device), self.shift_mm, 1)
         return SplineField(shift_ras.cpu().numpy(), self.knots)
+
+
+class Placing:
+    """Where a field on these knots, followed by the affine, reads a moving image."""
+
+    def __init__(self, knots: Grid, affine_ras: Array, moving: Grid, device: torch.device) -> None:
+        matrix = ras_to_sampler(moving) @ affine_ras
+        self._per_mm = tensor(matrix[:3, :3] @ knots.axes_ras, device)
+        self._unmoved = knot_places(knots, matrix, device).movedim(-1, 0).contiguous()
+
+    def __call__(self, shift_mm: Tensor) -> Tensor:
+        """Coefficients (K, J, I, 3), in sampler units."""
+        places = torch.addmm(self._unmoved.flatten(1), self._per_mm, shift_mm.flatten(1))
+        return places.view(shift_mm.shape).movedim(0, -1)
 
 
 def knot_places(knots: Grid, matrix_ras: Array, device: torch.device) -> Tensor:

@@ -15,7 +15,7 @@ from guidedmorph.geometry.sampling import sample_roughly
 from guidedmorph.geometry.separable import cubic
 from guidedmorph.geometry.space import Array
 from guidedmorph.registration.comparison import Comparison
-from guidedmorph.registration.field import Field, cofactors, derivatives, with_identity
+from guidedmorph.registration.field import Field, Placing, cofactors, derivatives, with_identity
 from guidedmorph.registration.penalties import Lattice
 from guidedmorph.registration.region import ramp
 from guidedmorph.registration.scan import Image
@@ -55,42 +55,47 @@ class Protection:
         held, excluded = self._held.on_parallel(knots), self._excluded[0]
         self._held = Image(torch.maximum(held, excluded.on_parallel(knots)) if excluded else held, knots)
         self._fixed_masses = self._masses[0].on_parallel(knots) if self._masses[0] else torch.zeros_like(held)
+        self._placings = {
+            moving: Placing(knots, self._affine_ras, moving.grid, device)
+            for moving in (self._excluded[1], self._masses[1])
+            if moving
+        }
         if self._both_masses:
             grid = self._both_masses.fixed.grid
             self._bases = cubic(knots, grid, device)
             self._round_knots = Blur(grid, knots, _MASS_REACH_MM * lattice.stiffness.scale, device)
 
-    def held(self, field: Field) -> Tensor:
+    def held(self, shift_mm: Tensor) -> Tensor:
         """From 0 to 1 at each knot."""
-        held = self._with_moving(self._held.values, self._excluded[1], field)
+        held = self._with_moving(self._held.values, self._excluded[1], shift_mm)
         if any(self._masses):
-            lattice, bright = self._lattice, self._with_moving(self._fixed_masses, self._masses[1], field)
-            log_volume = cofactors(with_identity(derivatives(field.shift_mm, lattice.slopes)))[1].clamp(min=0.2).log()
+            lattice, bright = self._lattice, self._with_moving(self._fixed_masses, self._masses[1], shift_mm)
+            log_volume = cofactors(with_identity(derivatives(shift_mm, lattice.slopes)))[1].clamp(min=0.2).log()
             around = lattice.near(log_volume * (1 - bright)) / (lattice.near(1 - bright) + 0.01)
             core = lattice.next_door(bright**2)
             departure = (lattice.next_door(log_volume * bright**2) - around * core) / (core + 0.05)
             suspicion = ramp(departure.abs(), *_SUSPECT_LOG_VOLUME)
-            if (unmet := self._unmet_log_volume(field)) is not None:
+            if (unmet := self._unmet_log_volume(shift_mm)) is not None:
                 begun = ramp(departure * unmet.sign(), *_BEGUN_LOG_VOLUME)
                 suspicion = torch.maximum(suspicion, begun * ramp((departure + unmet).abs(), *_CHANGED_LOG_VOLUME))
             suspect = lattice.next_door(suspicion * bright)
             # Any suspicion holds the whole mass, and its rim, where the pull comes from.
             held = torch.maximum(held, ramp(suspect, 0.002, 0.02) * ramp(lattice.next_door(bright), 0.01, 0.15))
-        self._held = Image(held, field.knots)
+        self._held = Image(held, self._held.grid)
         return held
 
-    def _unmet_log_volume(self, field: Field) -> Tensor | None:
+    def _unmet_log_volume(self, shift_mm: Tensor) -> Tensor | None:
         """How much more the field would have to swell each mass, for it to match the moving scan's."""
         if not (term := self._both_masses):
             return None
-        warped = term.at(field.places(self._affine_ras, term.moving.grid), self._bases)
+        warped = term.at(self._placings[term.moving](shift_mm), self._bases)
         ours, theirs = (self._round_knots(x * warped.weight) + 1e-3 for x in (term.fixed.values, warped.values))
         return (theirs / ours).log()
 
-    def _with_moving(self, at_knots: Tensor, moving: Image | None, field: Field) -> Tensor:
+    def _with_moving(self, at_knots: Tensor, moving: Image | None, shift_mm: Tensor) -> Tensor:
         if not moving:
             return at_knots
-        return torch.maximum(at_knots, sample_roughly(moving.values, field.places(self._affine_ras, moving.grid)))
+        return torch.maximum(at_knots, sample_roughly(moving.values, self._placings[moving](shift_mm)))
 
 
 def _bright_masses(image: Image, weight: Tensor) -> Image | None:

@@ -14,7 +14,7 @@ from guidedmorph.geometry.blur import Blur
 from guidedmorph.geometry.sampling import expanded, inside_share, sample_roughly
 from guidedmorph.geometry.separable import Matrices, Separable, cubic, slope
 from guidedmorph.geometry.space import Array
-from guidedmorph.registration.field import Field
+from guidedmorph.registration.field import Field, Placing
 from guidedmorph.registration.scan import Image
 
 _SYMMETRIC = (3, 4, 5, 4, 6, 7, 5, 7, 8)
@@ -94,7 +94,8 @@ class ImageTerm:
     def through(self, affine_ras: Array, field: Field | None = None) -> Warped:
         grid, device = self.fixed.grid, self.weight.device
         field = field or Field.zero(grid, device)
-        return self.at(field.places(affine_ras, self.moving.grid), cubic(field.knots, grid, device))
+        placing = Placing(field.knots, affine_ras, self.moving.grid, device)
+        return self.at(placing(field.shift_mm), cubic(field.knots, grid, device))
 
     def at(self, places: Tensor, bases: Matrices) -> Warped:
         """The moving image read at `places`, which are in sampler units and weight `bases`."""

@@ -82,8 +82,8 @@ class Stages:
         self._drop_if_idle(term)
         mask, guides = self._guides(term, guidance)
         outlines = [inverted.outlines(voxel_mm, self.region)] if inverted else []
-        grids = [each.fixed.grid for each in (term, *outlines, guides) if each]
-        fit = FieldFit(self.field.knots, grids, self._affine_ras, self._stiffness(level), self._comparison.device)
+        terms = [each for each in (term, *outlines, guides) if each]
+        fit = FieldFit(self.field.knots, terms, self._affine_ras, self._stiffness(level))
         self._protection.begin_level(self.field.knots, fit.lattice)
         # Guidance shares the weight out anew and adds none, so that it does not act as a loss of smoothness.
         covered = 0.0 if mask is None else mask.flatten() @ term.weight.flatten() / term.weight.sum().clamp(min=1e-9)
@@ -91,7 +91,7 @@ class Stages:
             if number % 2 == 0:
                 if inverted and inverted.is_signed(voxel_mm):
                     term = inverted.with_local_signs(compared, compared.through(self._affine_ras, self.field))
-                held = self._protection.held(self.field)
+                held = self._protection.held(self.field.shift_mm)
             weight = Image((1 - held) / (1 + alpha * covered), self.field.knots).on_parallel(term.fixed.grid)
             weight *= term.weight
             if mask is not None:
