@@ -21,6 +21,7 @@ _CANDIDATES = 3
 _STILL = 0.8  # a phase of this merit as it lies needs no search
 _DEFORMS_MM = 20.0
 _CLOSE_CALL = 0.06  # in correlation
+_DEFORMED = 0.2  # past this misfit, no matrix aligns the fine detail that could tell them apart
 _LEAST_OVERLAP = 0.25  # of the most that any translation gives
 _CONVINCING = 0.5  # a fit of less merit is tried again with the patient turned
 _TURNS_DEGREES = (-60, -30, 30, 60)
@@ -74,9 +75,11 @@ def _simplest(comparison: Comparison, choice: AffineFit, fits: dict[Model, Array
     close = {model: fit for model, fit in fits.items() if misfits[model] < min(misfits.values()) + _CLOSE_CALL}
     if not is_final and (len(close) == 1 or "affine" not in fits):
         return close.popitem()[1]
-    fine = AffineFit(_term(comparison, FINE_MM))
-    refined = [fine.refined(choice.refined(fit, 8, model), 8 if is_final else 2, model) for model, fit in close.items()]
-    left = [1 - fine.agreement(fit)[0] for fit in refined]
+    judge, refined = choice, [choice.refined(fit, 8, model) for model, fit in close.items()]
+    if is_final or min(misfits.values()) < _DEFORMED:
+        judge = AffineFit(_term(comparison, FINE_MM))
+        refined = [judge.refined(fit, 8 if is_final else 2, model) for model, fit in zip(close, refined, strict=True)]
+    left = [1 - judge.agreement(fit)[0] for fit in refined]
     return next(fit for fit, misfit in zip(refined, left, strict=True) if is_as_good(misfit, min(left)))
 
 
