@@ -127,8 +127,8 @@ def chosen_settings(options: dict[str, Any]) -> tuple[Settings, Previous | None]
     return inputs.as_settings(kept, **{name: options.get(name) for name in _OVERRIDES}), earlier
 
 
-def read_job(fixed: inputs.ImageSource, moving: inputs.ImageSource, **options: Any) -> Job:
-    """Takes the arguments of `register`."""
+def read_job(fixed: inputs.ImageSource, moving: inputs.ImageSource, *, inherits: bool = True, **options: Any) -> Job:
+    """Takes the arguments of `register`. `inherits` lets a fusion keep the targets and cores of the one in `out`."""
     chosen, earlier = chosen_settings(options)
     files = (given for name, given in options.items() if name not in _NOT_INPUT_FILES)
     sources = [fixed, moving, *(source for given in files for source in inputs.listed(given))]
@@ -139,7 +139,7 @@ def read_job(fixed: inputs.ImageSource, moving: inputs.ImageSource, **options: A
     if PRESETS[chosen.preset].fits_outlines:
         from guidedmorph.prostate.reading import read_biopsy  # SciPy takes a quarter of a second to load
 
-        ultrasound, mri, read, biopsy = read_biopsy(fixed, moving, options | own, chosen, earlier)
+        ultrasound, mri, read, biopsy = read_biopsy(fixed, moving, options | own, chosen, earlier, inherits)
         job = _read_pair(ultrasound, mri, chosen, earlier, **options | read)
         job = replace(job, pair=replace(job.pair, previous=None), biopsy=biopsy)
     else:

@@ -17,6 +17,8 @@ from Testing.prostate.known import MARGIN_MM, model_by_vtk, voxels_ras
 import guidedmorph
 from guidedmorph import InputError, Points, Settings
 from guidedmorph.cli.main import main
+from guidedmorph.cohort import solving, store
+from guidedmorph.cohort.types import Order
 from guidedmorph.geometry.sampling import CPU
 from guidedmorph.geometry.space import translation
 from guidedmorph.geometry.transform import Registration, Transform
@@ -232,6 +234,17 @@ def test_targets_are_not_kept_for_another_mri_or_when_others_are_given(a_prostat
     other = fuse(moving=Volume(a_prostate.moving.values + 1, a_prostate.moving.grid), out=tmp_path)
     assert other.report["targets"] == [] and not (tmp_path / "targets.csv").exists()
     assert len(table(tmp_path / "earlier-1/targets.csv")) == 2
+
+
+def test_a_batch_keeps_no_targets_or_cores_that_left_its_manifest(a_prostate, fuse, tmp_path):
+    out, scans = tmp_path / "row", {"fixed": a_prostate.fixed, "moving": a_prostate.moving}
+    first = fuse(targets=a_prostate.moving_targets, cores=a_prostate.fixed_targets, outputs="none", out=out)
+    assert first.fusion.targets and first.fusion.cores
+    row = scans | {"fixed_mask": a_prostate.fixed_gland, "moving_mask": a_prostate.moving_gland, "preset": "prostate"}
+    with store.claimed(tmp_path) as token:
+        solving.register(Order(2, row | {"outputs": []}, out, ""), token, solving._RELEASE, 0)
+    again = guidedmorph.load(out).fusion
+    assert not (again.targets or again.cores or (out / "targets.csv").exists() or (out / "cores.csv").exists())
 
 
 def test_swapped_scans_or_outlines_are_refused_even_where_the_scans_overlap(a_prostate, fuse):

@@ -43,7 +43,7 @@ def register(order: Order, token: str, release: str, slot: int) -> Answer:
     records.remove_remains(order)
     steps = Steps(check_claim)
     with steps("read"):
-        job = read_job(**order.options, out=order.out)
+        job = read_job(**order.options, out=order.out, inherits=False)  # one manifest gives one result
     if job.settings.device in ("auto", "cuda") and torch.cuda.is_available():
         torch.cuda.set_device(slot % torch.cuda.device_count())
 

@@ -42,7 +42,12 @@ _UNUSED_SETTINGS = ("similarity", "guidance", "guidance_weight", "frangi_percent
 
 
 def read_biopsy(
-    fixed: inputs.ImageSource, moving: inputs.ImageSource, given: Options, settings: Settings, earlier: Previous | None
+    fixed: inputs.ImageSource,
+    moving: inputs.ImageSource,
+    given: Options,
+    settings: Settings,
+    earlier: Previous | None,
+    inherits: bool,
 ) -> tuple[Volume, Volume, Options, Biopsy]:
     """The scans, those of the `given` arguments that have been read anew, and what only this preset has."""
     check_options(given, settings, given.get("model") is not None)
@@ -81,7 +86,7 @@ def read_biopsy(
     cores = None if given["cores"] is None else in_ultrasound(given["cores"], "list of cores")
     check_target_count(len(cores.ras) if cores else 0, "cores")
     biopsy = Biopsy(targets, cores, notes, _correction(frame))
-    if earlier := earlier or _result_in(given.get("out")):
+    if earlier := earlier or (_result_in(given.get("out")) if inherits else None):
         biopsy = _with_kept(biopsy, given, earlier, ultrasound, mri)
     return ultrasound, mri, read, biopsy
 
