@@ -66,7 +66,7 @@ def read_item(source: inputs.LabelSource | Points, scan: Grid, kind: str, point_
     if isinstance(image, Segmentation) and kind == "scan":
         raise InputError("The input is a segmentation, whose values must not be blended; leave out the kind.")
     if isinstance(image, Segmentation) or kind == "labels" or (kind == "auto" and is_label_map(image.values)):
-        return inputs.as_labels(image, "input", scan)
+        return inputs.as_labels(image, "input", scan, may_look_like_a_scan=True)
     inputs.check_overlap(image.grid, scan, "input")
     return image
 

@@ -24,6 +24,7 @@ from guidedmorph.io.segmentations import from_label_map, segments_of
 from guidedmorph.io.series import read_chosen_frame
 from guidedmorph.io.settings_file import read_settings
 from guidedmorph.io.transforms import matrix_ras_of, read_transform
+from guidedmorph.kinds import is_plainly_a_scan, is_plainly_no_mask
 from guidedmorph.quality.pairing import pair_up
 from guidedmorph.settings import Settings
 
@@ -97,6 +98,8 @@ def as_mask(source: LabelSource | None, what: str, scan: Grid) -> Volume | None:
     layers = image.layers if isinstance(image, Segmentation) else (image,)
     inside = np.zeros(layers[0].grid.shape, bool)
     for layer in layers:
+        if is_plainly_no_mask(layer.values):
+            raise InputError(f"The {what} has the values of a scan; give a mask, which is zero outside its region.")
         inside |= (layer.values > 0) | (layer.values < 0)
     if not inside.any():
         raise InputError(f"The {what} is empty; outline the region in it, or leave it out.")
@@ -104,9 +107,11 @@ def as_mask(source: LabelSource | None, what: str, scan: Grid) -> Volume | None:
     return Volume(inside.view(np.uint8), layers[0].grid)
 
 
-def as_labels(source: LabelSource, what: str, scan: Grid) -> Segmentation:
+def as_labels(source: LabelSource, what: str, scan: Grid, *, may_look_like_a_scan: bool = False) -> Segmentation:
     image = as_image(source, what, holds="labels", scan=scan)
     labels = image if isinstance(image, Segmentation) else from_label_map(image, what)
+    if isinstance(image, Volume) and not may_look_like_a_scan and is_plainly_a_scan(image.values):
+        raise InputError(f"The {what} changes from voxel to voxel as a scan does; give a label map, not a scan.")
     if any(layer.values.any() for layer in labels.layers):  # Slicer stores empty segments as one voxel, anywhere
         check_overlap(labels.layers[0].grid, scan, what)
     return labels

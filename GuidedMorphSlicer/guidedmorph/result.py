@@ -66,7 +66,7 @@ def read_result(place: Path, *, with_warped: bool = True) -> Result:
         return image if isinstance(image, Volume) else None
 
     def labels(name: str, what: str) -> Segmentation:
-        return inputs.as_labels(place / name, f"result's {what}", registration.forward.grid)
+        return inputs.as_labels(place / name, f"result's {what}", registration.forward.grid, may_look_like_a_scan=True)
 
     return Result(
         registration,

@@ -11,6 +11,7 @@ from Testing.geometry.awkward import CENTRE_RAS, about_centre, itk_image, obliqu
 import guidedmorph
 from guidedmorph import InputError, Points
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
+from guidedmorph.inputs import as_labels, as_mask
 from guidedmorph.io.points import read_points
 from guidedmorph.kinds import is_label_map
 
@@ -113,6 +114,24 @@ def test_scans_of_every_sort_are_recognised(a_small_pair):
     padded_ct = np.pad(mri - 1000, 20, constant_values=-3024)
     probabilities = ndimage.gaussian_filter(a_small_pair.fixed_dense.values.astype(float), 1)
     assert not any(map(is_label_map, (mri, eight_bit, padded_ct, mri * (mri > mri.mean()), probabilities)))
+
+
+def test_crowded_label_maps_and_soft_masks_do_not_pass_for_scans(a_small_pair):
+    rng, grid = np.random.default_rng(0), a_small_pair.fixed.grid
+    seeds = np.zeros(grid.shape, np.int16)
+    seeds.flat[rng.choice(seeds.size, 600, replace=False)] = rng.choice(np.arange(1, 14176), 600, replace=False)
+    parcels = seeds[*ndimage.distance_transform_edt(seeds == 0, return_distances=False, return_indices=True)]
+    assert len(as_labels(Volume(parcels, grid), "atlas", grid).segments) == 600
+
+    dense, scan = a_small_pair.fixed_dense.values.astype(float), a_small_pair.fixed.values
+    blurred, wide = (ndimage.gaussian_filter(dense, sigma) for sigma in (0.7, 5))
+    softmax = blurred + rng.random(grid.shape) * 1e-4
+    bytes_of = [(255 * soft / soft.max()).astype(np.uint8) for soft in (blurred, wide)]
+    for values in (parcels, blurred, wide, softmax, *bytes_of, np.where(blurred, blurred, np.nan), scan * dense):
+        np.testing.assert_array_equal(as_mask(Volume(values, grid), "mask", grid).values, values > 0)
+    for values in (scan / scan.max(), (scan / scan.max() * 255).astype(np.uint8), scan - 1000):
+        with pytest.raises(InputError, match="values of a scan"):
+            as_mask(Volume(values, grid), "mask", grid)
 
 
 def test_an_image_that_could_be_either_is_not_guessed():

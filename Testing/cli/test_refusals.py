@@ -20,6 +20,7 @@ IMAGES = {
     "flat.nrrd": NOISE[0],
     "empty.nrrd": np.zeros_like(NOISE),
     "fractions.nrrd": NOISE,
+    "scan.nrrd": np.random.default_rng(0).integers(1, 900, (6, 12, 12), np.int16),
     **dict.fromkeys(("short.nrrd", "short.nii.gz", "short.mha"), NOISE),
 }
 # Runs a command for each line of input. It captures by descriptor, to hear ITK's C++ too.
@@ -107,6 +108,9 @@ def run_among_them(bad_files):
         ("moving.nrrd --moving-guidance nan.nrrd", "moving guidance mask is empty"),
         ("moving.nrrd --moving-mask elsewhere.nrrd", "lies outside its scan"),
         ("moving.nrrd --labels fractions.nrrd", "not whole numbers"),
+        ("moving.nrrd --labels scan.nrrd", "moving label map changes from voxel to voxel"),
+        ("moving.nrrd --fixed-mask fixed.nrrd", "fixed mask has the values of a scan"),
+        ("moving.nrrd --moving-guidance scan.nrrd", "moving guidance mask has the values of a scan"),
         ("moving.nrrd --fixed-labels fixed_dense.nrrd", "more fixed label maps"),
         ("moving.nrrd --fixed-points fixed_points.csv --moving-points one.csv", "the moving one has 1"),
         ("moving.nrrd --fixed-points one.csv --moving-points far.csv", "No point of the moving point list"),

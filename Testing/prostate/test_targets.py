@@ -247,6 +247,11 @@ def test_a_batch_keeps_no_targets_or_cores_that_left_its_manifest(a_prostate, fu
     assert not (again.targets or again.cores or (out / "targets.csv").exists() or (out / "cores.csv").exists())
 
 
+def test_the_scans_do_not_pass_for_structures(a_prostate, fuse):
+    with pytest.raises(InputError, match="guidance mask has the values of a scan"):
+        fuse(fixed_guidance=a_prostate.fixed, moving_guidance=a_prostate.moving)
+
+
 def test_swapped_scans_or_outlines_are_refused_even_where_the_scans_overlap(a_prostate, fuse):
     shift = translation(-voxels_ras(a_prostate.fixed_gland).mean(0))
     scan, gland = (Volume(v.values, v.grid.moved(shift)) for v in (a_prostate.fixed, a_prostate.fixed_gland))

@@ -68,7 +68,7 @@ def _result(request: dict[str, Any]) -> Result:
 
 def _on_voxels(source: Segmentation | Volume, grid: Grid) -> Segmentation:
     """Segment Editor can give a segmentation another geometry."""
-    labels = inputs.as_labels(source, "warped label map", grid)
+    labels = inputs.as_labels(source, "warped label map", grid, may_look_like_a_scan=True)
     if all(layer.grid.lies_on(grid) for layer in labels.layers):
         return labels
     return warp_segmentation(labels, unmoved(grid), "nearest", torch.device("cpu"))

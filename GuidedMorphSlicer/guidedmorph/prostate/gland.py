@@ -46,11 +46,13 @@ def read_gland(
     return rimmed, notes + tidied
 
 
-def read_outlines(source: inputs.LabelSource, what: str, frame: Frame, point_space: str | None) -> Segmentation:
+def read_outlines(
+    source: inputs.LabelSource, what: str, frame: Frame, point_space: str | None, *, may_be_soft: bool = False
+) -> Segmentation:
     """A label map, a segmentation or a closed surface model, where its scan truly lies."""
     if isinstance(source, str | os.PathLike) and suffix_among(source, surfaces.SUFFIXES):
         return inputs.as_labels(_read_model(source, what, frame, point_space), what, frame.true)
-    return inputs.as_labels(frame.labels(source, what), what, frame.true)
+    return inputs.as_labels(frame.labels(source, what), what, frame.true, may_look_like_a_scan=may_be_soft)
 
 
 def _read_model(path: FilePath, what: str, frame: Frame, space: str | None) -> Volume:

@@ -67,7 +67,7 @@ def read_biopsy(
             read[f"{side}_mask"], notes[side] = read_gland(outline, side, own, given[f"{side}_segments"], space)
         for kind in ("guidance", "exclusion"):
             if (source := given.get(f"{side}_{kind}")) is not None:
-                read[f"{side}_{kind}"] = read_outlines(source, f"{side} {kind} mask", own, space)
+                read[f"{side}_{kind}"] = read_outlines(source, f"{side} {kind} mask", own, space, may_be_soft=True)
     if notes:
         _check_two_outlines(read["fixed_mask"], read["moving_mask"], ultrasound, mri)
     read["fixed_labels"] = [

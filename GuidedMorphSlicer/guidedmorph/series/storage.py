@@ -155,7 +155,7 @@ def _get_prior(place: Path, prefix: str, report: dict[str, Any], files: list[str
     drive = series.reference
 
     def labels(name: str) -> Segmentation:
-        return inputs.as_labels(place / name, f"stored {name}", series.phases[0].grid)
+        return inputs.as_labels(place / name, f"stored {name}", series.phases[0].grid, may_look_like_a_scan=True)
 
     result = Result(
         series.registrations[drive],
