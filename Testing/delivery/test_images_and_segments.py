@@ -305,3 +305,11 @@ def test_under_an_old_pydicom_seg_names_the_slicer_that_it_needs(a_pair, tmp_pat
     with pytest.raises(InputError, match=r"Slicer 5\.12"):
         export_dicom(pair.result, tmp_path / "out", **pair.scans)
     assert len(export_dicom(pair.result, tmp_path / "out", **pair.scans, only=["images"]).files) == 12
+
+
+def test_a_prior_that_is_filed_under_a_pseudonym_does_not_bring_its_name(a_pair, tmp_path):
+    named = {"SpecificCharacterSet": "ISO_IR 192", "PatientName": "Müller^Zoé", "SeriesDescription": "T2 Mueller zoe"}
+    pair = a_pair({"PatientName": "Case^7"}, named)
+    export_dicom(pair.result, tmp_path / "out", only=["images"], same_patient=True, **pair.scans)
+    path = next((tmp_path / "out/warped").iterdir())
+    assert b": T2 * *" in path.read_bytes() and b"ller^" not in path.read_bytes()

@@ -119,6 +119,22 @@ def test_inspect_lists_choices_and_names_nobody(tmp_path, a_command, capsys):
         assert secret.lower() not in (printed + done.printed).lower()
 
 
+@pytest.mark.parametrize(
+    ("name", "description", "shown"),
+    [
+        ("Müller^Zoé", "T2 Mueller MULLER zoe Müller ZOÉ zone früh", "T2 * * * * * zone früh"),
+        ("MUELLER^ZOE", "Müller_Muller Mu\u0308ller T2zoë", "*_* * T2*"),
+        ("Mu\u0308ller^Ömer", "Müller Oemer omer", "* * *"),
+        ("Weiß^Åse^Søren", "WEISS weiß Aase Ase Soeren Soren T1", "* * * * * * T1"),
+        ("Šarić^Đorđe^Łukasz", "Saric Sharich Djordje Dorde Lukasz", "* * * * *"),
+        ("Öz^Iş\u0131k", "Oez oz ISIK dozen", "* * * dozen"),
+    ],
+)
+def test_inspect_shows_no_spelling_of_a_name(name, description, shown, tmp_path):
+    write_series(tmp_path, noise(), SpecificCharacterSet="ISO_IR 192", PatientName=name, SeriesDescription=description)
+    assert guidedmorph.inspect(tmp_path)["volumes"][0]["description"] == shown
+
+
 def test_inspect_knows_every_other_kind_of_path(tmp_path, capsys):
     volume = noise()
     write_volume(tmp_path / "a.nii.gz", volume)

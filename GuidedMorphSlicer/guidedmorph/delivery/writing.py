@@ -11,6 +11,7 @@ from guidedmorph.delivery.encoding import as_text
 from guidedmorph.delivery.images import Derivation, Phase, write_images
 from guidedmorph.delivery.scans import Scan
 from guidedmorph.delivery.segments import write_segments
+from guidedmorph.io.dicom.identifiers import masked
 from guidedmorph.result import Result
 
 FIXED = "fixed"
@@ -33,7 +34,7 @@ def write_all(
 
     if reason := filing.why_not_a_base(fixed):
         what = "The fixed scan of a registration, with the geometry that it was registered in."
-        copy = Derivation(_FIRST_NUMBER, as_text(f"As registered{_named(fixed)}"), what, ())
+        copy = Derivation(_FIRST_NUMBER, as_text(f"As registered{_named(fixed, fixed)}"), what, ())
         place = filing.in_a_new_frame(fixed, [scan for visit in visits for scan in visit.scans])
         base = write_images(draft / FIXED, [Phase(fixed.volume, fixed)], place, copy)
         yield f"The fixed scan {reason}. All lies on its copy in {FIXED}/, which must be sent too."
@@ -41,7 +42,7 @@ def write_all(
         source, when = visit.scans[0], _dated(visit.scans[0], base)
         if "images" in parts:
             name = f"{visit.prefix}warped"
-            made = derivation(visit.title + when + _named(source), f"Deformed and resampled: {_NOT_TO_MEASURE}")
+            made = derivation(visit.title + when + _named(source, base), f"Deformed and resampled: {_NOT_TO_MEASURE}")
             write_images(draft / name, visit.phases(), base, made)
             yield f"{name}/ is a derived series of {len(visit.scans) * base.grid.shape[0]} images."
         for number, labels in enumerate(visit.labels if "seg" in parts else (), 1):
@@ -66,5 +67,9 @@ def _dated(scan: Scan, base: Scan) -> str:
     return f" from {day[:4]}-{day[4:6]}-{day[6:]}" if len(day) == 8 else " from another study"
 
 
-def _named(scan: Scan) -> str:
-    return f": {name}" if (name := scan.tags.get("SeriesDescription")) else ""
+def _named(scan: Scan, base: Scan) -> str:
+    """A scan that is filed under a pseudonym must not bring the real name along in its description."""
+    name = str(scan.tags.get("SeriesDescription") or "")
+    if any(scan.tags.get(keyword) != base.tags.get(keyword) for keyword in ("PatientName", "PatientID")):
+        name = masked(name, scan.tags)
+    return f": {name}" if name else ""

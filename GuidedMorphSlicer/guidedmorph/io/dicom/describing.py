@@ -2,25 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from guidedmorph.errors import InputError
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.volume import Segment
 from guidedmorph.io.dicom.catalogue import Catalogue, Entry, plane_of
 from guidedmorph.io.dicom.decoding import DECODED
+from guidedmorph.io.dicom.identifiers import masked
 from guidedmorph.io.dicom.instances import DamagedError, parsing
 from guidedmorph.io.dicom.pixels import is_colour, value_type
 from guidedmorph.io.dicom.segments import described_segments, segmentation_grid
 from guidedmorph.io.files import Choice
-
-if TYPE_CHECKING:
-    from pydicom import Dataset
-
-_IDENTIFIERS = ("PatientID", "OtherPatientIDs", "AccessionNumber", "InstitutionName")
-_DATES_AND_NUMBERS = (r"\d{1,4}[-./]\w{1,3}[-./]\d{2,4}", r"\d{5,}")
 
 
 def described(catalogue: Catalogue, choice: Choice, names: bool) -> dict[str, Any]:
@@ -65,7 +59,7 @@ def _volume(entry: Entry, names: bool) -> dict[str, Any]:
         dataset = series.instances[0].dataset(until_groups=True)
         with parsing():
             text = "".join(filter(str.isprintable, str(dataset.get("SeriesDescription") or "")))
-            facts["description"] = _identifiers(dataset).sub("*", text)[:64] or None
+            facts["description"] = masked(text, dataset)[:64] or None
             side = dataset.get("Laterality") or dataset.get("ImageLaterality")
             facts["side"] = {"L": "left", "R": "right", "B": "both"}.get(side)
     if stack.frames:
@@ -88,19 +82,3 @@ def _volume(entry: Entry, names: bool) -> dict[str, Any]:
         except (InputError, DamagedError) as error:
             facts["problem"] = str(error) or "Its list of segments is damaged; export it again."
     return facts
-
-
-def _identifiers(dataset: Dataset) -> re.Pattern[str]:
-    """What may not be shown of free text: every person's name in the file, its IDs, dates and long numbers."""
-    from pydicom.datadict import dictionary_has_tag, dictionary_VR
-
-    tags = filter(dictionary_has_tag, list(dataset.keys()))
-    people = [str(dataset[tag].value) for tag in tags if dictionary_VR(tag) == "PN"]
-    words = [str(dataset.get(keyword) or "").strip() for keyword in _IDENTIFIERS]
-    words += re.findall(r"[^\W_]+", " ".join(people))
-    patterns = [
-        re.escape(word) if len(word) > 2 else rf"(?<![^\W_]){re.escape(word)}(?![^\W_])"
-        for word in sorted(words, key=len, reverse=True)
-        if len(word) > 1
-    ]
-    return re.compile("|".join([*patterns, *_DATES_AND_NUMBERS]), re.IGNORECASE)
