@@ -9,5 +9,9 @@ class PatientUnsureError(InputError):
     """The tags do not show that the scans are of one patient. The cause stands before the semicolon."""
 
 
+class UltrasoundOnlyError(InputError):
+    """Only an ultrasound may be like this. The cause stands before the semicolon."""
+
+
 class DivergedError(InputError):
     """Training met a number that is not finite, and stopped."""

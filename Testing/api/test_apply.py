@@ -96,6 +96,17 @@ def test_a_folder_without_a_result_is_refused(tmp_path):
         guidedmorph.apply(tmp_path, ramp(MOVING))
 
 
+@pytest.mark.parametrize(
+    ("name", "advice"), [("phase-2", "one phase within it, such as phase-2"), ("Doe", "one pair within it")]
+)
+def test_a_folder_of_several_results_points_to_one_and_names_no_file(name, advice, tmp_path):
+    for within in ("series", name):
+        (tmp_path / within).mkdir()
+        (tmp_path / within / "report.json").touch()
+    with pytest.raises(InputError, match=rf"{advice}\.$"):
+        guidedmorph.write_page(tmp_path, ramp(MOVING), ramp(MOVING), tmp_path / "page.html")
+
+
 def blocks(width):
     return np.kron(np.arange(1, 513).reshape(8, 8, 8), np.ones((width,) * 3, int))
 

@@ -88,6 +88,13 @@ def test_an_ultrasound_without_geometry_is_outlined_and_fused_with_a_dicom_mri(t
     np.testing.assert_allclose(result.registration.forward.grid.spacing_mm, pair.fixed.grid.spacing_mm)
 
 
+@pytest.mark.parametrize(("shape", "cause"), [((5, 6, 8, 3), "is in colour"), ((5, 6, 8), "does not state its")])
+def test_outline_names_its_own_option_for_an_ultrasound(shape, cause, tmp_path):
+    clip = phantoms.save(tmp_path / "clip", phantoms.ultrasound(np.zeros(shape, np.uint8)))
+    with pytest.raises(InputError, match=f"{cause}[^;]*;[^;]* add --modality ultrasound"):
+        guidedmorph.outline_gland(clip, Points(np.zeros((6, 3))))
+
+
 def test_a_manifest_of_dicom_choices_is_evaluated(a_study, tmp_path, capsys):
     (tmp_path / "pairs.csv").write_text("id,patient,fixed,moving\na,p,study::series=5::phase=0,study::series=6\n")
     assert main(["evaluate", str(tmp_path / "pairs.csv"), "--out", str(tmp_path / "scores")]) == 0

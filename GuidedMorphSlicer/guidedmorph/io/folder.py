@@ -54,7 +54,7 @@ _LEAVING = "leaving.json"
 def read_report(folder: Path) -> dict[str, Any]:
     finish_swap(folder)
     if not os.path.isfile(folder / REPORT):
-        raise InputError(f"The result folder holds no {REPORT}; give the folder that a registration was written to.")
+        raise InputError(f"The result folder holds no {REPORT}; give {_where_a_result_is(folder)}.")
     report = read_json(folder / REPORT, "result's report")
     if report.get("format") != REPORT_FORMAT or not isinstance(report.get("files"), list):
         raise InputError(
@@ -62,6 +62,14 @@ def read_report(folder: Path) -> dict[str, Any]:
         )
     check_format_version(report.get("format_version"), REPORT_VERSION, "result's report")
     return report
+
+
+def _where_a_result_is(folder: Path) -> str:
+    """Any other name than a phase's is a file's or a row's, which may identify a patient."""
+    within = sorted(path.parent.name for path in folder.glob(f"*/{REPORT}"))
+    if phases := [name for name in within if re.fullmatch(r"phase-\d+", name)]:
+        return f"the folder of one phase within it, such as {phases[0]}"
+    return "the folder of one pair within it" if within else "the folder that a registration was written to"
 
 
 def read_pair_report(folder: Path) -> dict[str, Any]:

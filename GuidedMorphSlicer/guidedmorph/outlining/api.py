@@ -10,7 +10,7 @@ import numpy as np
 
 from guidedmorph import inputs
 from guidedmorph.carrying import check_output_file, write_item
-from guidedmorph.errors import InputError
+from guidedmorph.errors import InputError, UltrasoundOnlyError
 from guidedmorph.geometry.volume import Segment, Segmentation, Volume
 from guidedmorph.io.files import FilePath
 from guidedmorph.outlining.clicks import checked_clicks
@@ -47,7 +47,7 @@ def outline_gland(
     elif fixed_spacing is not None or fixed_orientation is not None:
         raise InputError("Only an ultrasound's spacing or orientation can be corrected; add --modality ultrasound.")
     else:
-        volume = inputs.as_scan(scan, "MRI")
+        volume = _read_mri(scan)
         frame, view = Frame(volume.grid, volume.grid), Volume(np.broadcast_to(True, volume.grid.shape), volume.grid)
     points = frame.points(inputs.as_points(clicks, "list of clicks", frame.stored, point_space))
     gland = propose(volume, view, checked_clicks(points.ras, volume.grid))
@@ -56,3 +56,13 @@ def outline_gland(
         check_output_file(Path(out), outline, [path for path in (scan, clicks) if isinstance(path, str | os.PathLike)])
         write_item(Path(out), outline)
     return outline
+
+
+def _read_mri(scan: inputs.ImageSource) -> Volume:
+    try:
+        return inputs.as_scan(scan, "MRI")
+    except UltrasoundOnlyError as error:  # its advice names a preset, which only `register` has
+        raise InputError(
+            f"{str(error).partition(';')[0]}; give a greyscale MRI with its geometry, "
+            "or add --modality ultrasound for an ultrasound."
+        ) from None

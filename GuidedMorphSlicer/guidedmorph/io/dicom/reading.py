@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from guidedmorph.errors import InputError
+from guidedmorph.errors import InputError, UltrasoundOnlyError
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.volume import Segmentation, Volume
 from guidedmorph.io.dicom.catalogue import DAMAGED, Entry, is_slice, read_catalogue
@@ -56,11 +56,11 @@ def choose(source: FilePath, what: str, holds: str = "any", as_ultrasound: bool 
     if entry.series.is_segmentation:
         return entry
     if not as_ultrasound and any(is_colour(frame.instance) for frame in stack.frames):
-        raise InputError(
+        raise UltrasoundOnlyError(
             f"The {what} is in colour; give a greyscale series, or an ultrasound under the preset prostate."
         )
     if not as_ultrasound and stack.missing:
-        raise InputError(
+        raise UltrasoundOnlyError(
             f"The {what} does not state its {' or '.join(stack.missing)}, so its frames cannot be placed; "
             "export it again with its geometry, or give an ultrasound under the preset prostate."
         )
