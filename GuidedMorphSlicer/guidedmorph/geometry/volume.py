@@ -1,11 +1,12 @@
 """Images and segmentations on a grid."""
 
 from dataclasses import dataclass, field
+from itertools import permutations
 
 import numpy as np
 
 from guidedmorph.geometry.grid import Grid
-from guidedmorph.geometry.space import Array
+from guidedmorph.geometry.space import Array, translation
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +37,21 @@ class Segmentation:
     segments: tuple[Segment, ...]
 
 
+def reordered(volume: Volume, like: Grid | None = None) -> Volume:
+    """The same voxels, with i, j and k most nearly along another grid's, or else to the right, forward and up."""
+    grid = volume.grid
+    alike = (like.axes_ras if like else np.eye(3)[:, ::-1]).T @ grid.axes_ras
+    order = list(max(permutations(range(3)), key=lambda order: np.abs(alike[:, order].diagonal()).sum()))
+    signs = np.where(alike[:, order].diagonal() < 0, -1, 1)
+    values = volume.values.transpose(order)[tuple(slice(None, None, sign) for sign in signs)]
+    steps = (np.eye(3)[:, order] * signs)[::-1, ::-1]
+    new_to_old = translation((steps.sum(1) < 0) * (grid.size - 1))
+    new_to_old[:3, :3] = steps
+    return Volume(values, Grid(values.shape, grid.ijk_to_ras @ new_to_old))
+
+
 def nearest_on(grid: Grid, volume: Volume) -> Array:
     """The volume's nearest values on a parallel grid that lies within it."""
     indices = zip(grid.indices_in(volume.grid), volume.grid.shape, strict=True)
-    return volume.values[np.ix_(*(np.clip(np.round(index), 0, n - 1).astype(int) for index, n in indices))]
+    # Halving a grid puts every index half way, where rounding errors would choose.
+    return volume.values[np.ix_(*(np.clip(np.floor(index + 0.499), 0, n - 1).astype(int) for index, n in indices))]

@@ -17,3 +17,4 @@ class GlandFit:
     is_ambiguous: bool = False  # they fit loosely, and about as well in another orientation
     scanned_share: float = 1.0  # of the ultrasound's gland, which lands in the MRI's slab
     departure_mm: float = 0.0  # of a rigid, affine or unrefined result from the outlines' own, inside the gland
+    discord: float = 0.0  # from 0, where a probe explains how the outlines differ, to 1, where it cannot

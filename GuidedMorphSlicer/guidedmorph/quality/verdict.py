@@ -32,6 +32,7 @@ MOST_LESION_CHANGE_WITH_SURROUNDINGS_PERCENT = Limits(review=25.0)
 MOST_GLAND_VOLUME_RATIO = Limits(review=1.25, failed=1.7)
 MOST_GLAND_STRETCH = Limits(review=1.25, failed=1.6)
 MOST_GLAND_MISFIT_MM = Limits(review=3.0, failed=6.0)
+MOST_GLAND_DISCORD = Limits(review=0.5)
 MOST_GLAND_TURN_DEGREES = Limits(review=35.0)
 MOST_GLAND_DEPARTURE_MM = Limits(review=3.0, failed=8.0)
 LEAST_GLAND_VISIBLE = Limits(review=0.85, failed=0.4)
@@ -134,6 +135,10 @@ def _gland(gland: GlandFit) -> Iterator[Finding]:
             _at_most(gland.rigid_misfit_mm, MOST_GLAND_MISFIT_MM),
             f"The outlines differ in shape by {gland.rigid_misfit_mm:.1f} mm, which is more than a probe explains; "
             "check them, the patient and the ultrasound's orientation.",
+        )
+        yield (
+            _at_most(gland.discord, MOST_GLAND_DISCORD),
+            "The outlines fit only by stretching the gland further than a probe does; check both at base and apex.",
         )
     if gland.is_reoriented:
         yield (

@@ -5,7 +5,7 @@ from scipy import ndimage
 
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array
-from guidedmorph.geometry.volume import Volume, nearest_on
+from guidedmorph.geometry.volume import Volume, nearest_on, reordered
 
 _VOXEL_MM = 1.0
 _FEWEST_VOXELS, _MOST_VOXELS = 32, 128  # on an axis, roughly; they matter where the spacing is wrong
@@ -22,6 +22,10 @@ def field_of_view(scan: Volume) -> Volume:
 
     Padding is NaN, or any value that covers a patch of the grid's faces. Black that the view encloses stays in it.
     """
+    return reordered(_view(reordered(scan)), scan.grid)  # so that it is the same however the scan was stored
+
+
+def _view(scan: Volume) -> Volume:
     grid = scan.grid.coarsened(max(_VOXEL_MM, np.cbrt(scan.grid.extent_mm.prod()) / _MOST_VOXELS), _FEWEST_VOXELS)
     data = _not_padding(nearest_on(grid, scan).astype(np.float32))
     if data.all():

@@ -20,9 +20,10 @@ class Accord(NamedTuple):
     bends: float
     ends: float  # the error at base and apex, where ultrasound shows no capsule
     rough_mm: float  # the error of each point alone
+    normals_mm: float  # their blur: in a loose fit, bumps that the outlines do not share would steer the turn
 
 
-_USUAL, _DISCORDANT = Accord(1, 1, 1, 0.45), Accord(5, 3, 3, 0.7)
+_USUAL, _DISCORDANT = Accord(1, 1, 1, 0.45, 0), Accord(5, 3, 3, 0.7, 2.5)
 _DISCORD_STRAINS = (2.3, 3.7)  # in standard deviations: a pair that needs this much goes from the one to the other
 _STEP_MM = 5.5  # between the points on each surface
 _PATCH_MM, _PATCH_WIDTH_MM = 1.0, 8.5  # an outline's error, and how far along the surface it stays alike
@@ -75,7 +76,7 @@ class OutlineFit:
         self._moving_surface = through_matrix(self._from_moving, moving.surface(_STEP_MM * moving.scale))
         back_mm = apply_matrix(self._from_moving, moving.interior_ras)[:, 1].min() - 1
         modes = Modes(float(back_mm), max(1.0, moving.scale), smoothness, self._device)
-        self._accord = _USUAL
+        self._accord, self.discord = _USUAL, 0.0
         self._motion = Motion.near(modes, self._from_moving @ affine_ras @ np.linalg.inv(self._from_fixed))
 
     def improve(self, iterations: int, ties: Ties | None) -> None:
@@ -85,8 +86,10 @@ class OutlineFit:
 
     def allow_for_discord(self) -> None:
         """Outlines that need an unlikely strain disagree for other reasons too, most of all at their ends."""
-        discord = np.interp(float(self._motion.amounts[STRAIN].norm()), _DISCORD_STRAINS, (0, 1))
-        self._accord = Accord(*np.add(_USUAL, discord * np.subtract(_DISCORDANT, _USUAL)).tolist())
+        self.discord = float(np.interp(float(self._motion.amounts[STRAIN].norm()), _DISCORD_STRAINS, (0, 1)))
+        self._accord = Accord(*np.add(_USUAL, self.discord * np.subtract(_DISCORDANT, _USUAL)).tolist())
+        if blur_mm := self._accord.normals_mm:
+            self._fixed, self._moving = (each.with_blurred_slope(blur_mm) for each in (self._fixed, self._moving))
 
     @property
     def surprise(self) -> float:

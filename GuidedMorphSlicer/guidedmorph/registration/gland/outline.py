@@ -1,6 +1,8 @@
 """A gland's outline as the solver sees it: a signed distance, and where the scan shows it."""
 
+from copy import copy
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from guidedmorph.geometry.masks import cropped, volume_mm3
 from guidedmorph.geometry.sampling import ras_to_sampler, sample
 from guidedmorph.geometry.separable import along, along_axis, slopes, tensor, through_matrix
 from guidedmorph.geometry.space import Array
-from guidedmorph.geometry.volume import Volume
+from guidedmorph.geometry.volume import Volume, reordered
 from guidedmorph.registration.dice import one_sided
 from guidedmorph.registration.scan import Image
 
@@ -22,6 +24,7 @@ _USUAL_ML = 45.0
 _MOST_VOXELS = 70  # across the outline
 _REACH_VOXELS = 14
 _TERRACE_SHARE = 0.55
+_MOSTLY = 0.55  # a voxel often lies just half way between two of the view, where rounding errors would choose
 _EDGE_VOXELS = 2  # an outline this near the edge of the view may follow that edge, and not the gland
 
 
@@ -30,21 +33,23 @@ class Outline:
 
     def __init__(self, mask: Volume, shown: Volume, hidden: Volume | None, device: torch.device) -> None:
         """The outline counts inside `shown` and outside `hidden`."""
-        block = cropped(mask) or mask
-        self.volume_ml = volume_mm3(block) / 1000
+        mask = reordered(
+            cropped(mask) or mask
+        )  # points are picked by counting voxels, whose stored order means nothing
+        self.volume_ml = volume_mm3(mask) / 1000
         self.scale = float(np.cbrt(self.volume_ml / _USUAL_ML))
-        voxel_mm = max(min(self.scale, 1.0), block.grid.extent_mm.max() / _MOST_VOXELS)
-        self.grid = grid = mask.grid.covering(block.grid.corners_ras, voxel_mm, beyond=_REACH_VOXELS)
-        share = share_on(block, grid, device)
+        voxel_mm = max(min(self.scale, 1.0), mask.grid.extent_mm.max() / _MOST_VOXELS)
+        self.grid = grid = mask.grid.covering(mask.grid.corners_ras, voxel_mm, beyond=_REACH_VOXELS)
+        share = share_on(mask, grid, device)
         self.inside = Blur(grid, grid, 0.8 * voxel_mm, device)(share) > 0.5 * share.max()
         depth = depth_mm(self.inside, grid, _REACH_VOXELS * voxel_mm) - voxel_mm / 2
         # Thick slices leave terraces, which are no part of the gland.
         sigmas_mm = np.hypot(voxel_mm, _TERRACE_SHARE * mask.grid.spacing_mm[::-1])
         blur = [tensor(gaussians(grid, grid, mm)[axis], device) for axis, mm in enumerate(sigmas_mm)]
         self.distance_mm = along(torch.where(self.inside, -depth, depth), blur)
-        self._shown = share_on(shown, grid, device) > 0.5
+        self._shown = share_on(shown, grid, device) > _MOSTLY
         if hidden:
-            self._shown &= share_on(hidden, grid, device) < 0.5
+            self._shown &= share_on(hidden, grid, device) < 1 - _MOSTLY
         unsure = (~self._shown).float()[None]
         for window in 1 + 2 * _EDGE_VOXELS * np.eye(3, dtype=int):
             unsure = max_pool3d(unsure, window.tolist(), 1, (window // 2).tolist())
@@ -57,6 +62,12 @@ class Outline:
         """The signed distance, its slope, and whether the scan shows the place."""
         found = sample(self._channels, through_matrix(self._to_sampler, points)).movedim(0, -1)
         return found[..., 0], found[..., 1:4], found[..., 4] > 0.5
+
+    def with_blurred_slope(self, blur_mm: float) -> Self:
+        blur, (distance, *slope, shown) = Blur(self.grid, self.grid, blur_mm, self.inside.device), self._channels
+        blurred = copy(self)
+        blurred._channels = torch.stack([distance, *map(blur, slope), shown])
+        return blurred
 
     def shows(self, points_ras: Array) -> Array:
         """Whether the scan shows each place, right up to the edge of its view."""

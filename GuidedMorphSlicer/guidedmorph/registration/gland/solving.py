@@ -212,4 +212,5 @@ def _figures(
         begun.is_ambiguous,
         float(is_scanned.mean()),
         departure_mm,
+        begun.fit.discord,
     )
