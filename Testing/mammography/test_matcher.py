@@ -1,5 +1,7 @@
 """The object-level method: its parts against known answers, and its learning on the surrogate letters."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,8 +12,9 @@ from guidedmorph import InputError
 from guidedmorph.io.manifest import read_manifest
 from guidedmorph.mammogram_phantom import mammogram_pair
 from guidedmorph.mammography.breast import find_breast
-from guidedmorph.mammography.reading import channels, read
-from guidedmorph.networks.matcher import Detector
+from guidedmorph.mammography.matcher import Seen, evidence, merged
+from guidedmorph.mammography.reading import Reading, channels, read
+from guidedmorph.networks.matcher import Detector, MatcherNetwork
 from guidedmorph.training.api import task_for
 from guidedmorph.training.evaluation.matching import MatcherProtocol
 from guidedmorph.training.evaluation.protocol import Entrants
@@ -49,6 +52,39 @@ def test_votes_are_read_to_a_fraction_of_a_pixel_either_way_up():
     image = (x < 100) * (0.3 + 0.1 * np.exp(-((x - 80.3) ** 2 + (y - 61.6) ** 2) / 30))
     reading = read(Brightest(), image.astype(np.float32))
     assert reading.regions_xy[0] == pytest.approx((80.3, 61.6), abs=0.3)
+
+
+def test_a_faint_mass_beside_a_strong_one_is_a_region():
+    y, x = np.indices((96, 96))
+    bumps = [rise * np.exp(-((x - 44) ** 2 + (y - row) ** 2) / 12) for row, rise in ((40, 0.05), (50, 0.03))]
+    regions_xy = read(Brightest(), ((x < 80) * (0.3 + sum(bumps))).astype(np.float32)).regions_xy
+    assert regions_xy[:2] == pytest.approx(np.array([(44, 40), (44, 50)]), abs=1)
+
+
+def a_reading(regions_xy, radius_px=8.0):
+    plain = torch.ones(256, 256)
+    return Reading(plain, plain * np.log(radius_px), plain[None], np.array(regions_xy, float))
+
+
+def test_the_peaks_of_one_mass_are_one_candidate_with_their_chances_added():
+    found = merged(a_reading([(20, 90), (50, 54), (50, 50), (50, 60)]), torch.tensor([0.35, 0.2, 0.3, 0.1]))
+    assert [tuple(each.xy) for each in found] == [(50, 50), (20, 90), (50, 60)]
+    assert [each.score for each in found] == pytest.approx([0.5, 0.35, 0.1])
+
+
+def test_sizes_are_compared_at_one_scale_and_the_edge_of_the_film_is_no_skin():
+    breast = find_breast(mammogram_pair(256).cc, "cc")
+    end_xy = 1.25 * breast.nipple_line_end_xy - 0.25 * breast.nipple_xy
+    larger = replace(breast, film_height_px=1.25 * breast.film_height_px, nipple_line_end_xy=end_xy)
+    source, other = (
+        Seen(breast, a_reading([(50, 128)])),
+        Seen(larger, a_reading([(0, 128), (50, 128), breast.nipple_xy], radius_px=10)),
+    )
+    network = MatcherNetwork({"channels": 4, "blocks": 1, "enlargements": [1.0]}).requires_grad_(False)
+    *_, unlike, _, at_edge, at_skin = evidence(network, source, other, np.array([50.0, 128]), True)[0].T.numpy()
+    assert unlike == pytest.approx([0, 0, 0], abs=1e-4)
+    assert at_edge == pytest.approx([1, 0, 0], abs=0.01)
+    assert at_skin == pytest.approx([0, 0, 1], abs=0.2)
 
 
 def test_a_skin_marker_is_hidden_from_the_detector():

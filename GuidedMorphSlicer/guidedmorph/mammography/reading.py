@@ -12,8 +12,9 @@ from guidedmorph.geometry.space import Array
 from guidedmorph.networks.matcher import Detector
 
 _MARKER_RISE = 0.12  # of the picture's range, within a pixel or two
-_VOTE_PX, _APART_PX, _CLICK_PX = 2.5, 6, 3
-_MOST_REGIONS = 48
+_VOTE_PX, _CLICK_PX = 2.5, 3
+_APART_PX = 3  # any more, and the slope of a strong peak hides a faint mass beside it
+_MOST_REGIONS = 64
 _VOTES_AT_ONCE = 256  # they stay in the cache
 _LEAST_SCORE = -25.0
 
@@ -24,20 +25,19 @@ class Reading:
 
     scores: Tensor  # the log of the votes for a mass's centre
     log_radii: Tensor
-    contrasts: Tensor
     features: Tensor  # (channels, ...), on a coarser grid
     regions_xy: Array  # the candidates, best first
 
     def described(self, points_xy: Array) -> tuple[Tensor, Tensor, Tensor]:
-        """The detector's score (N), the log radius and contrast (N, 2), and the patch's features (N, channels)."""
+        """The detector's score (N), the log radius (N), and the patch's features (N, channels)."""
         size = np.array(self.scores.shape[::-1])
         where = tensor((2 * points_xy + 1) / size - 1, self.scores.device)[None, None]
-        maps = torch.stack([self.scores, self.log_radii, self.contrasts])
+        maps = torch.stack([self.scores, self.log_radii])
         found, features = (
             grid_sample(values[None], where, padding_mode="border", align_corners=False)[0, :, 0].T
             for values in (maps, self.features)
         )
-        return found[:, 0], found[:, 1:], normalize(features, dim=1)
+        return found[:, 0], found[:, 1], normalize(features, dim=1)
 
     def best_near(self, point_xy: Array) -> Array:
         """A click is seldom at the very centre."""
@@ -81,7 +81,6 @@ def read(detector: Detector, image: Array) -> Reading:
     return Reading(
         scores,
         log_radii,
-        _blurred(picture[0, 1], 3) / (18 * np.pi),
         features - features.mean((1, 2), keepdim=True),
         _peaks_xy(scores, image[:, : picture.shape[3]] > 0),
     )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, max_pool2d, relu
 
-PLACE_FEATURES, PAIR_FEATURES = 8, 5
+PLACE_FEATURES, PAIR_FEATURES = 8, 7
 _HEAD_CHANNELS, _AGREEMENTS = 32, 3
 _STRIDE = 4
 _MOST_ENLARGEMENTS = 8

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from guidedmorph.io.manifest import Row
-from guidedmorph.mammography.matcher import Matcher, evidence, is_convincing
+from guidedmorph.mammography.matcher import Matcher, evidence, is_convincing, merged
 from guidedmorph.networks.model import Model
 from guidedmorph.registration.device import choose_device
 from guidedmorph.training.evaluation.protocol import Protocol, failure
@@ -16,8 +16,12 @@ from guidedmorph.training.evaluation.types import Measure, Outcome
 from guidedmorph.training.tasks.films import FOUND_PX, KINDS, breast_of, normal_points, prepared_films
 from guidedmorph.training.tasks.mammography import MatcherTask
 
-# The features of a pair that each part keeps: the detector's score, the geometry, and three of appearance.
-_PARTS = {"detector alone": (1, 0, 0, 0, 0), "without geometry": (1, 0, 1, 1, 1), "without appearance": (1, 1, 0, 0, 0)}
+# The features of a pair that each part keeps: the detector's score, the geometry, three of appearance, two of place.
+_PARTS = {
+    "detector alone": (1, 0, 0, 0, 0, 0, 0),
+    "without geometry": (1, 0, 1, 1, 1, 0, 0),
+    "without appearance": (1, 1, 0, 0, 0, 1, 1),
+}
 _NORMAL_CLICKS = 4
 
 
@@ -70,7 +74,7 @@ def _scored(row: Row, model: Model, matcher: Matcher) -> dict[str, dict[str, flo
             ranked = {"": np.array([candidate.xy for candidate in candidates])}
             for part, kept in _PARTS.items():
                 logits = pairs @ (matcher.network.classifier.pair * pairs.new_tensor(kept))
-                ranked[part] = seen[other].reading.regions_xy[logits.argsort(descending=True).cpu().numpy()]
+                ranked[part] = np.array([each.xy for each in merged(seen[other].reading, logits.softmax(0))])
             for part, points_xy in ranked.items():
                 errors_px = np.linalg.norm(points_xy[:3] - theirs[number, :2], axis=1)
                 found[part]["first_found"].append(100 * (errors_px[0] < FOUND_PX))
