@@ -22,7 +22,7 @@ NEAR_MM = 4  # the solver has its own tests; a wrong direction, space or flip co
 
 @pytest.fixture(scope="module")
 def pair():
-    return prostate_pair(1, small=True)
+    return prostate_pair(2, small=True)
 
 
 def choose_all(panel, pair, nodes=None):
