@@ -51,29 +51,15 @@ class FieldFit:
     ) -> Field:
         """Once the scans are close, a place where they still differ has changed or is noise, and counts for less."""
         pull, stiffness, misfit = self._linearised(field, terms, outlier, is_close)
-        of_points = points.linearised(field) if points else ()
-        self._last_step = self._step(field.shift_mm, pull, stiffness, misfit, held, self._last_step, *of_points)
-        return Field(field.shift_mm + self._last_step, field.knots)
-
-    def _step(
-        self,
-        shift_mm: Tensor,
-        pull: Tensor,
-        stiffness: Tensor,
-        misfit: Tensor,
-        held: Tensor,
-        last: Tensor,
-        *of_points: Tensor,
-    ) -> Tensor:
         evidence = stiffness.diagonal().mean(-1)
-        penalties = Penalties(self.lattice, shift_mm, evidence, misfit, held)
+        penalties = Penalties(self.lattice, field.shift_mm, evidence, misfit, held)
 
         # The gradients were taken on the warped image. The coefficients move the unwarped one.
         undo = penalties.inverse_jacobian
         pull = _times(undo.transpose(0, 1), pull)
         stiffness = (undo[:, :, None] * (stiffness[:, :, None] * undo).sum(1)[:, None]).sum(0) * _UNDERESTIMATE
-        if of_points:
-            points_pull, points_stiffness = of_points
+        if points:
+            points_pull, points_stiffness = points.linearised(field)
             pull += points_pull
             stiffness.diagonal().add_(points_stiffness[..., None])
         usual = evidence.mean() + 1e-9
@@ -86,9 +72,11 @@ class FieldFit:
             -(pull + penalties.gradient),
         )
         # Only where the field is still on its way, or a motion that one step found would be overshot.
+        last = self._last_step
         onward, before = (self.lattice.near((moved * last).sum(0)) for moved in (step, last))
         step.addcmul_(last, onward.div_(before + 1e-12).clamp_(0, _MOST_MOMENTUM))
-        return step.div_((step.square().sum(0).sqrt() / self._longest_mm).clamp(min=1))
+        self._last_step = step.div_((step.square().sum(0).sqrt() / self._longest_mm).clamp(min=1))
+        return Field(field.shift_mm + step, field.knots)
 
     def _linearised(
         self, field: Field, terms: Sequence[ImageTerm], outlier: float, is_close: bool

@@ -72,7 +72,7 @@ def _solved(field: Field, targets: Tensor) -> Tensor:
 
 
 def _linear(shift: Tensor, at: Tensor) -> Tensor:
-    return sample(shift, torch.stack(_in_sampler_units(at, shift).unbind()[::-1], -1))
+    return sample(shift, _in_sampler_units(at, shift).flip(0).T)
 
 
 def _in_sampler_units(at: Tensor, shift: Tensor) -> Tensor:

@@ -33,9 +33,8 @@ class Outline:
 
     def __init__(self, mask: Volume, shown: Volume, hidden: Volume | None, device: torch.device) -> None:
         """The outline counts inside `shown` and outside `hidden`."""
-        mask = reordered(
-            cropped(mask) or mask
-        )  # points are picked by counting voxels, whose stored order means nothing
+        # Points are picked by counting voxels, whose stored order means nothing.
+        mask = reordered(cropped(mask) or mask)
         self.volume_ml = volume_mm3(mask) / 1000
         self.scale = float(np.cbrt(self.volume_ml / _USUAL_ML))
         voxel_mm = max(min(self.scale, 1.0), mask.grid.extent_mm.max() / _MOST_VOXELS)
