@@ -9,7 +9,7 @@ from pydicom.dataset import Dataset
 from guidedmorph.delivery.tags import item
 from guidedmorph.geometry.grid import Grid
 from guidedmorph.geometry.space import Array
-from guidedmorph.geometry.volume import Volume
+from guidedmorph.geometry.volume import Volume, reordered, reordering
 
 
 @dataclass(frozen=True)
@@ -48,13 +48,13 @@ def series_reference(scan: Scan, instances: Iterable[Instance]) -> Dataset:
 
 def has_voxels_of(grid: Grid, other: Grid) -> bool:
     """Whether the two differ at most in the order and sense of their axes, as converters change them."""
-    return grid.lies_on(other) and _turned(grid, other)[2].matches(other)
+    return grid.lies_on(other) and reordering(grid, other).grid.matches(other)
 
 
 def reindexed(volume: Volume, grid: Grid) -> Volume:
     """The same voxels in the order of a grid that they lie on. It is zero where they do not reach."""
-    order, flips, turned = _turned(volume.grid, grid)
-    values = np.flip(volume.values.transpose(order), flips)
+    volume = reordered(volume, grid)
+    values, turned = volume.values, volume.grid
     if turned.matches(grid):
         return Volume(values, grid)
     first = np.round(grid.to_ijk(turned.to_ras([0, 0, 0]))).astype(int)[::-1]
@@ -63,14 +63,3 @@ def reindexed(volume: Volume, grid: Grid) -> Volume:
     if (low < high).all():
         padded[*map(slice, low, high)] = values[*map(slice, low - first, high - first)]
     return Volume(padded, grid)
-
-
-def _turned(grid: Grid, like: Grid) -> tuple[Array, tuple[int, ...], Grid]:
-    """The transposition and the flips that make an array's axes run as the other grid's do, and its grid then."""
-    cosines = like.axes_ras.T @ grid.axes_ras
-    order = np.abs(cosines).argmax(1)
-    flips = tuple(np.flatnonzero(cosines[range(3), order] < 0).tolist())
-    new_to_old = np.diag([0.0, 0, 0, 1])
-    for new, old in enumerate(order):
-        new_to_old[2 - old, [2 - new, 3]] = (-1, grid.shape[old] - 1) if new in flips else (1, 0)
-    return order, flips, Grid(tuple(grid.shape[old] for old in order), grid.ijk_to_ras @ new_to_old)

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 from itertools import permutations
+from typing import NamedTuple
 
 import numpy as np
 
 from guidedmorph.geometry.grid import Grid
-from guidedmorph.geometry.space import Array, translation
+from guidedmorph.geometry.space import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,17 +38,27 @@ class Segmentation:
     segments: tuple[Segment, ...]
 
 
+class Reordering(NamedTuple):
+    order: list[int]  # the transposition of an array
+    flips: tuple[int, ...]  # its axes that are then reversed
+    grid: Grid
+
+
+def reordering(grid: Grid, like: Grid | None = None) -> Reordering:
+    """What makes i, j and k run most nearly along another grid's, or else to the right, forward and up."""
+    cosines = (like.axes_ras if like else np.eye(3)[:, ::-1]).T @ grid.axes_ras
+    order = list(max(permutations(range(3)), key=lambda order: np.abs(cosines[:, order].diagonal()).sum()))
+    flips = tuple(np.flatnonzero(cosines[:, order].diagonal() < 0).tolist())
+    new_to_old = np.diag([0.0, 0, 0, 1])
+    for new, old in enumerate(order):
+        new_to_old[2 - old, [2 - new, 3]] = (-1, grid.shape[old] - 1) if new in flips else (1, 0)
+    return Reordering(order, flips, Grid(tuple(grid.shape[old] for old in order), grid.ijk_to_ras @ new_to_old))
+
+
 def reordered(volume: Volume, like: Grid | None = None) -> Volume:
-    """The same voxels, with i, j and k most nearly along another grid's, or else to the right, forward and up."""
-    grid = volume.grid
-    alike = (like.axes_ras if like else np.eye(3)[:, ::-1]).T @ grid.axes_ras
-    order = list(max(permutations(range(3)), key=lambda order: np.abs(alike[:, order].diagonal()).sum()))
-    signs = np.where(alike[:, order].diagonal() < 0, -1, 1)
-    values = volume.values.transpose(order)[tuple(slice(None, None, sign) for sign in signs)]
-    steps = (np.eye(3)[:, order] * signs)[::-1, ::-1]
-    new_to_old = translation((steps.sum(1) < 0) * (grid.size - 1))
-    new_to_old[:3, :3] = steps
-    return Volume(values, Grid(values.shape, grid.ijk_to_ras @ new_to_old))
+    """The same voxels in the same places, after the `reordering`."""
+    order, flips, grid = reordering(volume.grid, like)
+    return Volume(np.flip(volume.values.transpose(order), flips), grid)
 
 
 def nearest_on(grid: Grid, volume: Volume) -> Array:
