@@ -36,7 +36,7 @@ class FieldFit:
             (Placing(knots, affine_ras, term.moving.grid, device), *_bases_and_means(knots, term.fixed.grid, device))
             for term in terms
         ]
-        self._last_step = torch.zeros(3, *knots.shape, device=device)
+        self._last_step: Tensor | None = None
         self._longest_mm = _LONGEST_STEP_VOXELS * float(terms[0].fixed.grid.spacing_mm.min())
 
     def stepped(
@@ -71,10 +71,10 @@ class FieldFit:
             lambda force: self.lattice.filtered(force * gain_of_knots, gain_of_modes).mul_(gain_of_knots),
             -(pull + penalties.gradient),
         )
-        # Only where the field is still on its way, or a motion that one step found would be overshot.
-        last = self._last_step
-        onward, before = (self.lattice.near((moved * last).sum(0)) for moved in (step, last))
-        step.addcmul_(last, onward.div_(before + 1e-12).clamp_(0, _MOST_MOMENTUM))
+        if (last := self._last_step) is not None:
+            # Only where the field is still on its way, or a motion that one step found would be overshot.
+            onward, before = (self.lattice.near((moved * last).sum(0)) for moved in (step, last))
+            step.addcmul_(last, onward.div_(before + 1e-12).clamp_(0, _MOST_MOMENTUM))
         self._last_step = step.div_((step.square().sum(0).sqrt() / self._longest_mm).clamp(min=1))
         return Field(field.shift_mm + step, field.knots)
 
